@@ -1,0 +1,1 @@
+"""Other networks behind the interface of maialens."""

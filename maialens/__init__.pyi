@@ -1,0 +1,110 @@
+from .analysis.ablation import ablate
+from .analysis.attribution import attribution_patch
+from .analysis.directions import Direction, mean_difference, skill_vector
+from .analysis.features import matching_concepts, promoted_moves, top_positions
+from .analysis.logits import logit_attribution, logit_lens
+from .analysis.patching import patch, patch_ratings
+from .analysis.path_patching import path_patch
+from .analysis.probes import ProbeTraining, probe_levels, train_probe
+from .analysis.rating_points import plays_like
+from .analysis.saliency import gradient_saliency, removal_saliency
+from .analysis.skill import (
+    SkillSweep,
+    interpolate_skill,
+    rating_grid,
+    skill_sweep,
+    transition_points,
+)
+from .analysis.skill_inside import attention_by_source, rating_slopes
+from .analysis.steering import add_feature, clamp_feature, feature_direction, scale_feature, steer
+from .analysis.sweeps import sweep
+from .board import concepts
+from .board.concepts import label_concepts
+from .board.counterfactuals import add_piece, counterfactuals, move_piece, remove_piece
+from .board.engine import Stockfish
+from .board.evaluations import Evaluation, read_evaluations
+from .board.positions import Positions
+from .board.ratings import LEVEL_ELOS
+from .data import bundled_evaluations, bundled_games
+from .hooks import edits
+from .hooks.edits import Each, Edit
+from .measure import metrics
+from .measure.auc import cc_auc, roc_auc
+from .measure.result import Result
+from .model.config import MaiaConfig
+from .model.maia import HookedMaia
+from .model.registry import load_model
+from .sae.activations import Activations
+from .sae.collecting import collect
+from .sae.config import SAETraining
+from .sae.features import feature_activations, position_features
+from .sae.saved import load_sae, save_sae
+from .sae.store import open_store
+from .sae.training import train_sae
+
+__all__ = [
+    "LEVEL_ELOS",
+    "Activations",
+    "Direction",
+    "Each",
+    "Edit",
+    "Evaluation",
+    "HookedMaia",
+    "MaiaConfig",
+    "Positions",
+    "ProbeTraining",
+    "Result",
+    "SAETraining",
+    "SkillSweep",
+    "Stockfish",
+    "ablate",
+    "add_feature",
+    "add_piece",
+    "attention_by_source",
+    "attribution_patch",
+    "bundled_evaluations",
+    "bundled_games",
+    "cc_auc",
+    "clamp_feature",
+    "collect",
+    "concepts",
+    "counterfactuals",
+    "edits",
+    "feature_activations",
+    "feature_direction",
+    "gradient_saliency",
+    "interpolate_skill",
+    "label_concepts",
+    "load_model",
+    "load_sae",
+    "logit_attribution",
+    "logit_lens",
+    "matching_concepts",
+    "mean_difference",
+    "metrics",
+    "move_piece",
+    "open_store",
+    "patch",
+    "patch_ratings",
+    "path_patch",
+    "plays_like",
+    "position_features",
+    "probe_levels",
+    "promoted_moves",
+    "rating_grid",
+    "rating_slopes",
+    "read_evaluations",
+    "removal_saliency",
+    "remove_piece",
+    "roc_auc",
+    "save_sae",
+    "scale_feature",
+    "skill_sweep",
+    "skill_vector",
+    "steer",
+    "sweep",
+    "top_positions",
+    "train_probe",
+    "train_sae",
+    "transition_points",
+]

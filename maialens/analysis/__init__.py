@@ -1,0 +1,1 @@
+"""Patching, ablation, steering, attribution, lenses, probes and skill sweeps."""

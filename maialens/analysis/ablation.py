@@ -1,0 +1,106 @@
+"""Ablation: what is lost when a site is zeroed, averaged, or taken from another position?"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from jaxtyping import Int
+from torch import Tensor
+
+from maialens.analysis.directions import Direction
+from maialens.analysis.sites import Over, Where, sites_in
+from maialens.analysis.sweeps import Model, sweep_runs
+from maialens.hooks import edits
+from maialens.hooks.edits import Each, Edit
+from maialens.hooks.runs import Runs
+from maialens.measure.metrics import MetricLike
+from maialens.measure.result import Result
+
+How = Literal["zero", "mean", "resample"]
+
+
+def ablate(
+    model: Model,
+    positions: Any,
+    hook: Where | Direction = None,
+    over: Over = None,
+    metric: MetricLike = None,
+    *,
+    how: How = "mean",
+    reference: Any = None,
+    hold_rating: bool = True,
+    seed: int = 0,
+) -> Result:
+    """Ablate each site, or the component along a direction. `.change()` gives the effects.
+
+    Args:
+        hook: Which activations (see `maialens.analysis.sites`), or a `Direction`.
+        how: Put 0 there, the mean over `reference`, or its value in a random position of
+            `reference` from another game.
+        reference: By default, `positions` themselves.
+        hold_rating: When resampling, run the other position at this one's ratings, so that only
+            the board is ablated.
+
+    >>> ablate(model, positions, "z", how="zero").change().axes
+    ('layer', 'head')
+    """
+    direction = hook if isinstance(hook, Direction) else None
+    if direction:
+        hook, over = model.point(direction.hook_name).name, over or ()
+    with sites_in(model, hook, over) as sites:
+        runs = Runs(model, positions)
+        stand_in = lru_cache(1)(_stand_ins(runs, how, reference, hold_rating, seed))
+
+        def edit(**cell: Any) -> Edit:
+            name, index = sites.locate(runs.batch, cell)
+            value = stand_in(name)
+            if direction:
+                return direction.remove(value, **index)
+            return edits.replace(name, 0.0 if value is None else value, **index)
+
+        return sweep_runs(runs, edit, sites.axes, metric)
+
+
+def _stand_ins(
+    runs: Runs[Any, Any], how: How, reference: Any, hold_rating: bool, seed: int
+) -> Callable[[str], Tensor | Each | None]:
+    model, batch = runs.model, runs.batch
+    pool = batch if reference is None else model.to_tokens(reference)
+    if how == "zero":
+        return lambda name: None
+    if how == "mean":
+        if reference is None and len(batch) == 1:
+            raise ValueError(
+                "The mean of one position is that position. Pass reference=, or how='zero'."
+            )
+        others = Runs(model, pool)
+
+        def mean(name: str) -> Tensor:
+            sums = others.activations([name], read=lambda x, _: x.sum(0, keepdim=True))
+            return sums[name].sum(0) / len(pool)
+
+        return torch.no_grad()(mean)
+    if how != "resample":
+        raise ValueError(f"how={how!r} is not 'zero', 'mean' or 'resample'.")
+    donors = pool[_from_other_games(batch.game, pool.game, seed)]
+    if hold_rating and getattr(model, "rating_free_until", None):
+        donors = model.to_tokens(
+            donors, elo=batch.positions.elo, opponent_elo=batch.positions.opponent_elo
+        )
+    donor_runs = Runs(model, donors)
+    return lambda name: Each(donor_runs.activations([name])[name])
+
+
+def _from_other_games(
+    games: Int[np.ndarray, " position"], pool: Int[np.ndarray, " donor"], seed: int
+) -> Int[np.ndarray, " position"]:
+    """For each position, a uniformly random row of the pool that is not from its game."""
+    order = pool.argsort(kind="stable")
+    own_start, own_end = (np.searchsorted(pool[order], games, side) for side in ("left", "right"))
+    n_others = len(pool) - (own_end - own_start)
+    if not n_others.all():
+        raise ValueError("Resampling needs positions from other games. Pass them as reference=.")
+    draw = np.random.default_rng(seed).integers(n_others)
+    return order[draw + (draw >= own_start) * (own_end - own_start)]

@@ -1,0 +1,171 @@
+"""Probes: can a concept be read from an activation, in games that the probe has not seen?"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from jaxtyping import Bool, Float
+from torch import Tensor, nn
+
+from maialens.analysis.directions import Direction, vectors_at
+from maialens.analysis.levels import ALL_LEVELS, runs_by_level
+from maialens.analysis.sweeps import Model
+from maialens.board.concepts import label_concepts
+from maialens.board.positions import Positions
+from maialens.board.splits import split_by_game
+from maialens.hooks.names import HookName
+from maialens.hooks.runs import Runs
+from maialens.measure.auc import MIN_EXAMPLES, auc_contributions
+from maialens.measure.result import Result
+
+Concepts = str | Sequence[str] | dict[str, Any]
+"""Names for `label_concepts`, or your own: a name, and a flag for each position."""
+
+
+@dataclass(frozen=True)
+class ProbeTraining:
+    hidden: int | None = None
+    """The width of an MLP probe's hidden layer. By default the probe is linear."""
+    C: float = 0.1
+    """The inverse of the L2 penalty, as in scikit-learn, on activations scaled to unit spread."""
+    pooled: bool | None = None
+    """Average over tokens or squares. By default tokens are, and squares are not."""
+    test_share: float = 0.25
+    """Of the games."""
+    max_iterations: int = 200
+    seed: int = 0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Probe:
+    auc: Result
+    """On the held-out games, by `concept` and by `labels`: `"true"`, or the `"shuffled"` control.
+    Undefined for a concept with too few examples."""
+    network: nn.Sequential
+    """From raw activations, flattened, to one logit for each concept."""
+    _like: Direction
+
+    def direction(self, concept: str | None = None) -> Direction:
+        """The unit direction in which a linear probe's belief in a concept rises fastest."""
+        names = self.auc.data["concept"].to_numpy().tolist()
+        if len(self.network) > 1:
+            raise ValueError("An MLP probe has no single direction. Train a linear one.")
+        if (concept := concept or (names[0] if len(names) == 1 else None)) not in names:
+            raise ValueError(f"Name one of the probe's concepts: {', '.join(names)}.")
+        if self.auc.count().sel(concept=concept, labels="true") == 0:
+            raise ValueError(f"{concept} had too few examples to learn. Use more positions.")
+        vector = self.network[0].weight[names.index(concept)].view_as(self._like.vector)
+        return Direction(self._like.hook_name, vector, self._like.fingerprint).unit
+
+    def __repr__(self) -> str:
+        return f"Probe at {self._like.hook_name}, on held-out games\n{self.auc!r}"
+
+
+def train_probe(
+    model: Model,
+    positions: Any,
+    concepts: Concepts,
+    hook: HookName | None = None,
+    cfg: ProbeTraining | None = None,
+) -> Probe:
+    """Train a probe for some concepts, and its control, at any hook point (the last stream's by default)."""
+    runs = Runs(model, positions)
+    return _probe(runs, _labelled(runs.batch, concepts), hook, cfg or ProbeTraining())
+
+
+def probe_levels(
+    model: Model,
+    positions: Positions,
+    concepts: Concepts,
+    hook: HookName | None = None,
+    cfg: ProbeTraining | None = None,
+    *,
+    levels: Iterable[int] = ALL_LEVELS,
+) -> Result:
+    """The AUC of a new probe at each `level`, on the same boards and the same split."""
+    labels, cfg = _labelled(model.to_tokens(positions), concepts), cfg or ProbeTraining()
+    by_level = runs_by_level(model, positions, levels)
+    return Result.stack(
+        "level", {level: _probe(runs, labels, hook, cfg).auc for level, runs in by_level}
+    )
+
+
+def _labelled(batch: Any, concepts: Concepts) -> dict[str, Bool[np.ndarray, " position"]]:
+    if not isinstance(concepts, dict):
+        names = [concepts] if isinstance(concepts, str) else list(concepts)
+        return dict(zip(names, label_concepts(batch.positions, names).T, strict=True))
+    labels = {name: np.asarray(flags).ravel() for name, flags in concepts.items()}
+    for name, flags in labels.items():
+        if len(flags) != len(batch) or not np.isin(flags, (0, 1)).all():
+            raise ValueError(
+                f"{name} needs one True or False for each of the {len(batch)} positions."
+            )
+    return {name: flags.astype(bool) for name, flags in labels.items()}
+
+
+def _probe(
+    runs: Runs[Any, Any], concepts: dict[str, np.ndarray], hook: HookName | None, cfg: ProbeTraining
+) -> Probe:
+    model, game = runs.model, runs.batch.game
+    test = split_by_game(game, (1 - cfg.test_share, cfg.test_share), cfg.seed) == 1
+    if test.all() or not test.any():
+        raise ValueError(f"{len(set(game))} games are too few to hold some out. Use more.")
+    name = model.point(hook or model.residual_streams[-1]).name
+    vectors = vectors_at(runs, name, cfg.pooled).float()
+    x, true = vectors.flatten(1), np.column_stack(list(concepts.values()))
+    # Within each part, so that the control has the same number of examples.
+    shuffled, random = true.copy(), np.random.default_rng(cfg.seed)
+    shuffled[test], shuffled[~test] = (
+        random.permutation(true[test]),
+        random.permutation(true[~test]),
+    )
+
+    networks, aucs = [], np.full((test.sum(), len(concepts), 2), np.nan)
+    fewest = np.min(
+        [(true[part] == flag).sum(0) for part in (test, ~test) for flag in (0, 1)], axis=0
+    )
+    for kind, labels in enumerate((true, shuffled)):
+        networks.append(_fit(x[~test], torch.from_numpy(labels[~test]).to(x), cfg))
+        scores = networks[-1](x[test]).cpu().numpy()
+        for concept in np.flatnonzero(fewest >= MIN_EXAMPLES):
+            aucs[:, concept, kind] = auc_contributions(scores[:, concept], labels[test, concept])
+    auc = Result.of(
+        "AUC", aucs, game[test], {"concept": list(concepts), "labels": ["true", "shuffled"]}
+    )
+    return Probe(auc, networks[0], Direction(name, torch.empty_like(vectors[0]), model.fingerprint))
+
+
+def _fit(
+    x: Float[Tensor, "row width"], y: Float[Tensor, "row concept"], cfg: ProbeTraining
+) -> nn.Sequential:
+    mean, spread = x.mean(0), x.var(0).mean().sqrt().clamp(min=1e-12)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(cfg.seed)
+        layers: list[nn.Module] = [nn.Linear(x.shape[1], cfg.hidden or y.shape[1])]
+        layers += [nn.ReLU(), nn.Linear(cfg.hidden, y.shape[1])] if cfg.hidden else []
+    network, scaled = nn.Sequential(*layers).to(x.device), (x - mean) / spread
+    optimizer = torch.optim.LBFGS(
+        network.parameters(),
+        max_iter=cfg.max_iterations,
+        history_size=10,
+        line_search_fn="strong_wolfe",
+    )
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        penalty = sum(layer.weight.square().sum() for layer in layers[::2]) / (2 * cfg.C)
+        total = (
+            F.binary_cross_entropy_with_logits(network(scaled), y, reduction="sum") + penalty
+        ) / len(x)
+        total.backward()
+        return total.detach()
+
+    optimizer.step(loss)
+    optimizer.zero_grad()
+    first = network.requires_grad_(False)[0]
+    first.weight /= spread
+    first.bias -= first.weight @ mean
+    return network

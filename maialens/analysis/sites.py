@@ -1,0 +1,153 @@
+"""From "every head" or "each square of each CNN block" to hook points and indices.
+
+A `hook` is one of:
+
+| given | sites | first axis |
+|---|---|---|
+| `"z"`, `"resid_pre"`, `"pattern"`, `"q_skill"`, `"post"`, ... | that point in every block | `layer` |
+| `"cnn"`, `"cnn.hidden"`, `"cnn.resid_pre"` | that point in every CNN block (`"cnn"`: its output) | `block` |
+| a full name, `"pooled"`, `("z", 0)` | that one point | |
+| a list of those | each of them | `hook` |
+| an SAE | its features, attached with the error term | |
+
+`over` names further axes of those points (`token`, `head`, `neuron`, `feature`, `channel`, `query`,
+`square`, ...), or maps names to the labels wanted. Squares are those of the real board.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any
+
+import chess
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from maialens.analysis.sweeps import Model
+from maialens.board.plies import mover_square
+from maialens.hooks.edits import Each, Index
+from maialens.hooks.names import HookName, UnknownHookError
+from maialens.hooks.point import Point
+from maialens.hooks.splice import SAE, hook_name_of
+
+Where = HookName | list[HookName] | SAE | None
+Over = str | Sequence[str] | Mapping[str, Any] | None
+
+_DEFAULT_AXES = ("head", "neuron", "feature", "square", "token")
+
+
+class Sites:
+    def __init__(self, model: Model, hook: HookName | list[HookName] | None, over: Over) -> None:
+        self.hook_axis, self.points = _points(model, hook)
+        available = _common_axes(list(self.points.values()))
+        if over is None:
+            over = [axis for axis in _DEFAULT_AXES if axis in available][:1]
+        wanted = (
+            dict(over)
+            if isinstance(over, Mapping)
+            else dict.fromkeys([over] if isinstance(over, str) else over)
+        )
+        if self.hook_axis:
+            available[self.hook_axis] = list(self.points)
+            wanted = {self.hook_axis: None} | wanted
+        self.axes = {axis: _labels(axis, labels, available) for axis, labels in wanted.items()}
+        if self.hook_axis:
+            self.points = {label: self.points[label] for label in self.axes[self.hook_axis]}
+
+    @property
+    def names(self) -> list[str]:
+        return [point.name for point in self.points.values()]
+
+    def locate(self, batch: Any, cell: Mapping[str, Any]) -> tuple[str, dict[str, Index]]:
+        """The hook name and the index of one cell of the grid."""
+        index = dict(cell)
+        point = self.points[index.pop(self.hook_axis) if self.hook_axis else None]
+        if "square" in index:
+            square = mover_square(
+                chess.parse_square(index.pop("square")), batch.positions.white_to_move
+            )
+            index |= {"rank": Each(square // 8), "file": Each(square % 8)}
+        return point.name, index
+
+    def reduce(
+        self, tensors: Mapping[str, Tensor], batch: Any, how: Callable[..., Tensor] = torch.sum
+    ) -> Float[Tensor, "position *grid"]:
+        """Tensors shaped like the activations, summed within each cell of the grid."""
+        kept = {axis: labels for axis, labels in self.axes.items() if axis != self.hook_axis}
+        grids = []
+        for point in self.points.values():
+            tensor, axes = tensors[point.name].cpu(), list(point.sizes)
+            if "square" in kept:
+                tensor, axes = on_real_board(tensor.flatten(-2), batch), [*axes[:-2], "square"]
+            tensor = tensor.movedim(
+                [1 + axes.index(axis) for axis in kept], list(range(1, 1 + len(kept)))
+            )
+            tensor = how(tensor.reshape(*tensor.shape[: 1 + len(kept)], -1), dim=-1)
+            for dim, (axis, labels) in enumerate(kept.items(), start=1):
+                places = list(map(chess.parse_square, labels)) if axis == "square" else labels
+                tensor = tensor.index_select(dim, torch.tensor(places))
+            grids.append(tensor)
+        return torch.stack(grids, dim=1) if self.hook_axis else grids[0]
+
+
+@contextmanager
+def sites_in(model: Model, hook: Where, over: Over) -> Iterator[Sites]:
+    """The sites, for as long as a `with` block keeps their SAE attached."""
+    if not isinstance(hook, torch.nn.Module):
+        yield Sites(model, hook, over)
+        return
+    name = model.point(hook_name_of(hook)).name
+    # One that the user attached stays as it is, with its hooks and with or without its error term.
+    attached = model.acts_to_saes.get(name)
+    if attached is not None and attached is not hook:
+        raise ValueError(f"Another SAE is attached at {name}. Detach it with model.reset_saes().")
+    with nullcontext() if attached is hook else model.saes(hook, use_error_term=True):
+        yield Sites(model, f"{name}.hook_sae_acts_post", over)
+
+
+def on_real_board(
+    by_square: Float[Tensor, "position *rest 64"], batch: Any
+) -> Float[Tensor, "position *rest 64"]:
+    """From the mover's squares to the real board's."""
+    squares = torch.from_numpy(mover_square(np.arange(64), batch.positions.white_to_move[:, None]))
+    return by_square.take_along_dim(squares.view(-1, *[1] * (by_square.ndim - 2), 64), dim=-1)
+
+
+def _points(
+    model: Model, hook: HookName | list[HookName] | None
+) -> tuple[str | None, dict[Any, Point]]:
+    if hook is None:
+        hook = "z" if model.cfg.n_layers else "cnn"
+    if isinstance(hook, list):
+        return "hook", {name: model.point(name) for name in model.hook_names(hook)}
+    if isinstance(hook, str) and hook not in model.hook_dict:
+        if hook.startswith("cnn") and "hook_" not in hook:
+            kind, blocks = hook[len("cnn.") :] or "resid_post", range(model.cfg.n_cnn_blocks)
+            return "block", {i: model.point(f"cnn.blocks.{i}.hook_{kind}") for i in blocks}
+        with suppress(UnknownHookError):
+            return "layer", {i: model.point((hook, i)) for i in range(max(1, model.cfg.n_layers))}
+    return None, {None: model.point(hook)}
+
+
+def _common_axes(points: list[Point]) -> dict[str, list[Any]]:
+    shared = dict(set.intersection(*(set(point.sizes.items()) for point in points)))
+    axes: dict[str, list[Any]] = {
+        axis: list(range(shared[axis])) for axis in points[0].sizes if axis in shared
+    }
+    # Offered only as squares of the real board: a rank would be the mover's.
+    if axes.pop("rank", None) and axes.pop("file"):
+        axes["square"] = list(chess.SQUARE_NAMES)
+    return axes
+
+
+def _labels(axis: str, wanted: Any, available: dict[str, list[Any]]) -> list[Any]:
+    if axis not in available:
+        raise ValueError(
+            f"These hook points have no axis {axis!r}. They have: {', '.join(available)}."
+        )
+    labels = available[axis] if wanted is None else np.atleast_1d(wanted).tolist()
+    if unknown := set(labels) - set(available[axis]):
+        first, *_, last = available[axis] * 2
+        raise ValueError(f"There is no {axis} {unknown.pop()!r}. They run from {first} to {last}.")
+    return labels

@@ -1,0 +1,1 @@
+"""Positions, moves, ratings, concepts, game files and engine evaluations. Knows no network."""

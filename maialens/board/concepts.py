@@ -1,0 +1,118 @@
+"""Yes-or-no facts about positions, against which features and probes are scored.
+
+Concepts compare positions with one another, so **their squares are named from the mover's side**:
+with Black to move, `e4` is the real board's e5, and `mine` is Black.
+
+| name | true when |
+|---|---|
+| `STRATEGIC_CONCEPTS` | the paper's 29; see `maialens.board.strategic` |
+| `knight_on_f3_mine`, `pawn_on_e5_opponent`, ... | that piece stands there: 768 in all |
+| `threatened_e4` | my piece there has more attackers than defenders, by plain count |
+| `no_longer_attacked_e4` | it is threatened, and after the move that square is not |
+"""
+
+import difflib
+from collections.abc import Sequence
+
+import chess
+import numpy as np
+from jaxtyping import Bool, Int
+
+from maialens.board.bitboards import Bitboards, unpack
+from maialens.board.positions import Moves, Positions
+from maialens.board.strategic import STRATEGIC_CONCEPTS, label_strategic
+from maialens.board.vocabulary import NO_MOVE
+
+PIECE_CONCEPTS = tuple(
+    f"{piece}_on_{square}_{side}"
+    for side in ("mine", "opponent")
+    for piece in chess.PIECE_NAMES[1:]
+    for square in chess.SQUARE_NAMES
+)
+THREATENED_CONCEPTS = tuple(f"threatened_{square}" for square in chess.SQUARE_NAMES)
+NO_LONGER_ATTACKED_CONCEPTS = tuple(f"no_longer_attacked_{square}" for square in chess.SQUARE_NAMES)
+
+
+def _board_concepts() -> tuple[str, ...]:
+    start = [
+        f"{chess.PIECE_NAMES[piece.piece_type]}_on_{chess.SQUARE_NAMES[square]}_"
+        f"{'mine' if piece.color else 'opponent'}"
+        for square, piece in sorted(chess.Board().piece_map().items())
+    ]
+    possible = [
+        name
+        for name in PIECE_CONCEPTS
+        if name not in start and not (name.startswith("pawn") and name[9] in "18")
+    ]
+    # The paper's own draw is unpublished. RandomState's stream is frozen across NumPy versions.
+    return (*start, *np.random.RandomState(0).choice(possible, 32, replace=False).tolist())
+
+
+BOARD_CONCEPTS = _board_concepts()
+"""The 32 pieces on their starting squares, and 32 random pairs of a piece and a square."""
+
+PAPER_CONCEPTS = STRATEGIC_CONCEPTS + BOARD_CONCEPTS
+"""The 93 concepts of the paper's CC-AUC."""
+
+_ALL = STRATEGIC_CONCEPTS + PIECE_CONCEPTS + THREATENED_CONCEPTS + NO_LONGER_ATTACKED_CONCEPTS
+_ROWS_AT_ONCE = 8192
+
+
+def label_concepts(
+    positions: Positions,
+    concepts: str | Sequence[str] = PAPER_CONCEPTS,
+    *,
+    moves: Moves | None = None,
+) -> Bool[np.ndarray, "position concept"]:
+    """Which concepts hold in each position. Squares are named from the mover's side.
+
+    Args:
+        moves: For `no_longer_attacked_*`: one move, or one per position, on the real board.
+            By default, the moves that were played.
+
+    >>> positions = Positions.from_fens("4k3/8/8/3p4/4N3/8/8/4K3 w - - 0 30", elo=1500)
+    >>> label_concepts(positions, ["in_check", "no_longer_attacked_e4"], moves="Nc3").tolist()
+    [[False, True]]
+    """
+    names = [concepts] if isinstance(concepts, str) else list(concepts)
+    for name in names:
+        if name not in _ALL:
+            nearest = ", ".join(difflib.get_close_matches(name, _ALL, cutoff=0))
+            raise ValueError(f"There is no concept {name!r}. The nearest: {nearest}.")
+    move = positions.played if moves is None else positions.move_indices(moves)
+    if set(names) & set(NO_LONGER_ATTACKED_CONCEPTS) and (move == NO_MOVE).any():
+        raise ValueError(
+            f"'No longer attacked' is about a move, and position {np.argmin(move)} has none. "
+            "Pass moves=."
+        )
+    labels = np.empty((len(positions), len(names)), dtype=bool)
+    for start in range(0, len(positions), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        columns = _label(positions[rows].bitboards, move[rows], set(names))
+        labels[rows] = np.column_stack([columns[name] for name in names])
+    return labels
+
+
+def threats_resolved(
+    boards: Bitboards, move: Int[np.ndarray, " position"]
+) -> Bool[np.ndarray, "position 64"]:
+    """The mover's squares that are threatened before a move and not after it."""
+    return boards.threatened() & ~boards.after(move).threatened()
+
+
+def _label(
+    boards: Bitboards, move: Int[np.ndarray, " position"], names: set[str]
+) -> dict[str, Bool[np.ndarray, " position"]]:
+    strategic = tuple(names.intersection(STRATEGIC_CONCEPTS))
+    families = {
+        strategic: lambda: label_strategic(boards, strategic),
+        PIECE_CONCEPTS: lambda: unpack(boards.pieces).reshape(len(boards), -1),
+        THREATENED_CONCEPTS: boards.threatened,
+        NO_LONGER_ATTACKED_CONCEPTS: lambda: threats_resolved(boards, move),
+    }
+    return {
+        name: column
+        for family, label in families.items()
+        if names.intersection(family)
+        for name, column in zip(family, label().T, strict=True)
+    }

@@ -1,0 +1,118 @@
+"""Stockfish's evaluations, asked for once and then kept."""
+
+import os
+import re
+import shutil
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+import chess
+import chess.engine
+import psutil
+
+from maialens.board.evaluations import Evaluation, position_keys
+from maialens.board.positions import Positions
+from maialens.files import PathLike, cache_folder, read_json, write_json
+from maialens.progress import progress_bar
+
+_POSITIONS_PER_FILE = 500
+
+
+class Stockfish:
+    """Each position is searched afresh on one thread, so an answer depends on nothing else."""
+
+    def __init__(self, path: PathLike | None = None, *, depth: int = 8, n_lines: int = 4) -> None:
+        """Without a `path`: `$STOCKFISH`, the PATH, and Debian's `/usr/games`."""
+        given = path or os.environ.get("STOCKFISH")
+        found = (
+            shutil.which(given)
+            if given
+            else shutil.which("stockfish") or shutil.which("/usr/games/stockfish")
+        )
+        if not found:
+            raise FileNotFoundError(
+                f"Stockfish was not found{f' at {given}' if given else ''}. Install it with "
+                "`sudo apt-get install stockfish` or `brew install stockfish`, or set $STOCKFISH "
+                "to the program."
+            )
+        self.path, self.depth, self.n_lines = str(found), depth, n_lines
+        with self._start() as engine:
+            self.name = engine.id["name"]
+
+    def __str__(self) -> str:
+        return f"{self.name}, depth {self.depth}, {self.n_lines} lines"
+
+    @property
+    def cache(self) -> Path:
+        return cache_folder() / "engine" / re.sub(r"[^\w.]+", "-", str(self).lower())
+
+    def evaluate(self, positions: Positions, *, progress: bool = True) -> list[Evaluation]:
+        """Each position's evaluation, from the cache where it is there."""
+        return [
+            Evaluation.from_record(record) for record in self.records(positions, progress=progress)
+        ]
+
+    def records(self, positions: Positions, *, progress: bool = True) -> list[dict[str, Any]]:
+        """The same, as lines of Lichess's evaluations database with one move for each line."""
+        keys = position_keys(positions)
+        known = self._cached(set(keys))
+        missing = [key for key in dict.fromkeys(keys) if key not in known]
+        if not missing:
+            return [known[key] for key in keys]
+        n_engines = min(len(missing), psutil.cpu_count(logical=False) or 1)
+        with ExitStack() as stack:
+            bar = stack.enter_context(
+                progress_bar("Asking Stockfish", len(missing), "position", show=progress)
+            )
+            pool = stack.enter_context(ThreadPoolExecutor(n_engines))
+            idle: SimpleQueue[chess.engine.SimpleEngine] = SimpleQueue()
+            for _ in range(n_engines):
+                idle.put(stack.enter_context(self._start()))
+
+            def ask(key: str) -> dict[str, Any]:
+                engine = idle.get()
+                try:
+                    return self._analyse(engine, key)
+                finally:
+                    idle.put(engine)
+                    bar.update()
+
+            for start in range(0, len(missing), _POSITIONS_PER_FILE):
+                answers = list(pool.map(ask, missing[start : start + _POSITIONS_PER_FILE]))
+                # A file of its own for each lot: no run can spoil what another has stored.
+                write_json(
+                    self.cache / f"{uuid.uuid4().hex}.json",
+                    {"engine": str(self), "records": answers},
+                )
+                known |= {answer["fen"]: answer for answer in answers}
+        return [known[key] for key in keys]
+
+    def _cached(self, keys: set[str]) -> dict[str, dict[str, Any]]:
+        known = {}
+        for path in self.cache.glob("*.json"):
+            stored = read_json(path)
+            known |= {
+                record["fen"]: record for record in stored["records"] if record["fen"] in keys
+            }
+        return known
+
+    def _start(self) -> chess.engine.SimpleEngine:
+        return chess.engine.SimpleEngine.popen_uci(self.path)
+
+    def _analyse(self, engine: chess.engine.SimpleEngine, key: str) -> dict[str, Any]:
+        # A new `game` clears the hash table, whose contents would change the scores.
+        board, limit = chess.Board(key), chess.engine.Limit(depth=self.depth)
+        lines = engine.analyse(board, limit, multipv=self.n_lines, game=object())
+        pvs = []
+        for line in lines:
+            score = line["score"].white()
+            value = {"mate": score.mate()} if score.is_mate() else {"cp": score.score()}
+            pvs.append(value | {"line": board.uci(line["pv"][0], chess960=True)})
+        return {
+            "fen": key,
+            "evals": [{"pvs": pvs, "knodes": lines[0]["nodes"] // 1000, "depth": self.depth}],
+        }

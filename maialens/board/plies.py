@@ -1,0 +1,108 @@
+"""Between real boards and rows of an array. This is the one place that mirrors for Black."""
+
+import hashlib
+from collections.abc import Sequence
+
+import chess
+import numpy as np
+from jaxtyping import Bool, Int
+
+from maialens.board import vocabulary
+from maialens.board.bitboards import Bitboards
+
+PLY = np.dtype(
+    [
+        ("board", np.uint64, 10),  # The fields of `Bitboards`, from the mover's side.
+        ("white", bool),
+        ("halfmove_clock", np.int32),
+        ("fullmove_number", np.int32),
+        ("repeated", bool),  # The same position stood earlier in the game.
+        ("move", np.int16),  # The policy index of the move that was played, or NO_MOVE.
+        ("n_earlier", np.int32),  # How many rows directly above are this game's earlier plies.
+        ("game", np.int64),
+    ]
+)
+
+Snapshot = tuple[tuple[int, ...], bool, int, int, int]
+"""A real board's bitboards, turn and counters, and the policy index of the move played on it."""
+
+_UCI = np.array(
+    [
+        [
+            chess.Move(move.from_square ^ flip, move.to_square ^ flip, move.promotion).uci()
+            for move in vocabulary.MOVES
+        ]
+        for flip in (56, 0)
+    ]
+)
+
+
+def mover_square(square: int | np.ndarray, white: bool | np.ndarray) -> int | np.ndarray:
+    """A real square as the mover sees it, or the reverse."""
+    return square ^ 56 * (1 - white)
+
+
+def move_index(move: chess.Move, white: bool) -> int:
+    """The policy index of a legal move on the real board."""
+    origin, target = mover_square(move.from_square, white), mover_square(move.to_square, white)
+    return int(vocabulary.INDEX[origin, target, move.promotion or 0])
+
+
+def move_names(index: Int[np.ndarray, " n"], white: Bool[np.ndarray, " n"]) -> list[str]:
+    """Policy indices as UCI on the real board."""
+    return _UCI[white.astype(int), index].tolist()
+
+
+def snapshot(board: chess.Board, move: chess.Move | None = None) -> Snapshot:
+    """What is kept of a board, which may go on changing."""
+    # Maia-2 was trained on FENs that name the square only where the capture is legal.
+    en_passant = 1 << board.ep_square if board.ep_square and board.has_legal_en_passant() else 0
+    bitboards = (
+        *(board.pawns, board.knights, board.bishops, board.rooks, board.queens, board.kings),
+        *(board.occupied_co[chess.WHITE], board.occupied_co[chess.BLACK]),
+        *(board.clean_castling_rights(), en_passant),
+    )
+    index = vocabulary.NO_MOVE if move is None else move_index(move, board.turn)
+    return bitboards, board.turn, board.halfmove_clock, board.fullmove_number, index
+
+
+def to_plies(games: Sequence[Sequence[Snapshot]]) -> np.ndarray:
+    """One row for each snapshot of each game, in order."""
+    rows = []
+    for game in games:
+        seen = set()
+        for n_earlier, (bitboards, white, halfmoves, fullmoves, move) in enumerate(game):
+            repeated = (bitboards, white) in seen
+            seen.add((bitboards, white))
+            rows.append((bitboards, white, halfmoves, fullmoves, repeated, move, n_earlier, 0))
+    plies = np.array(rows, dtype=PLY)
+    plies["game"] = np.repeat([_game_id(game) for game in games], [len(game) for game in games])
+    black = ~plies["white"]
+    plies["board"][black] = Bitboards.from_array(plies["board"][black]).flipped().to_array()
+    return plies
+
+
+def _game_id(game: Sequence[Snapshot]) -> int:
+    # From the content, so that a game keeps its id in any file, and cannot be in two splits.
+    start, white, *_ = game[0]
+    return stable_id((start, white, [ply[-1] for ply in game]))
+
+
+def stable_id(value: object) -> int:
+    """A 63-bit number that depends on the value's text alone, in every process."""
+    return int.from_bytes(hashlib.blake2b(str(value).encode(), digest_size=8).digest()) >> 1
+
+
+def to_board(ply: np.void) -> chess.Board:
+    """The real board of one row, without its history."""
+    board = chess.Board(None)
+    *pieces, mine, theirs, board.castling_rights, en_passant = ply["board"].tolist()
+    board.pawns, board.knights, board.bishops, board.rooks, board.queens, board.kings = pieces
+    board.occupied_co[chess.WHITE], board.occupied_co[chess.BLACK] = mine, theirs
+    board.occupied = mine | theirs
+    board.ep_square = chess.lsb(en_passant) if en_passant else None
+    if not ply["white"]:
+        board.apply_mirror()
+    board.halfmove_clock = int(ply["halfmove_clock"])
+    board.fullmove_number = int(ply["fullmove_number"])
+    return board

@@ -1,0 +1,322 @@
+"""`Positions`: boards, the ratings of their players, and what was played on them."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import chess
+import numpy as np
+from jaxtyping import Bool, Int
+
+from maialens.board import plies
+from maialens.board.bitboards import Bitboards
+from maialens.board.filters import Filter, GameFilter, ReadReport, Speed
+from maialens.board.game_files import read_plies
+from maialens.board.legal import legal_mask
+from maialens.board.notation import BoardLike, MoveLike, about_position, parse_board, parse_move
+from maialens.board.ratings import Ratings, checked_ratings, elo_to_level
+from maialens.board.splits import split_by_game
+from maialens.board.vocabulary import N_MOVES, NO_MOVE
+from maialens.files import PathLike
+
+HISTORY = 7
+"""How many earlier boards a position keeps, for models that read them."""
+
+Moves = MoveLike | Sequence[MoveLike]
+"""One move for all positions, or one for each: SAN, UCI or `chess.Move`, on the real board."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Positions:
+    """An immutable batch of positions. Index it as you would an array; you get `Positions` back.
+
+    >>> positions = Positions.from_fens([chess.STARTING_FEN] * 3, elo=[1100, 1500, 1900])
+    >>> positions[positions.elo > 1200].level.tolist()
+    [5, 9]
+    """
+
+    _plies: np.ndarray
+    """A table that slices share. It also holds the plies that lead up to these positions."""
+    _rows: Int[np.ndarray, " position"]
+    elo: Int[np.ndarray, " position"]
+    """The mover's rating."""
+    opponent_elo: Int[np.ndarray, " position"]
+    report: ReadReport | None = None
+    """What was kept and skipped in the read that these positions come from."""
+
+    @classmethod
+    def from_fens(
+        cls,
+        fens: BoardLike | Iterable[BoardLike],
+        elo: Ratings,
+        opponent_elo: Ratings | None = None,
+        *,
+        moves: Moves | None = None,
+        games: Iterable[Any] | None = None,
+    ) -> Self:
+        """Positions from FENs or `chess.Board`s. A board keeps its history.
+
+        Args:
+            elo: The mover's rating: one, or one per position.
+            opponent_elo: The same as `elo` unless given.
+            moves: The moves that were played.
+            games: A label for each position's game, which splits and intervals keep together.
+                Without it, every distinct position is a game of its own.
+        """
+        histories = []
+        for index, fen in enumerate([fens] if isinstance(fens, BoardLike) else fens):
+            with about_position(index):
+                histories.append(_with_history(parse_board(fen)))
+        table = plies.to_plies(histories)
+        rows = np.cumsum([len(history) for history in histories], dtype=np.int64) - 1
+        positions = cls(table, rows, rows, rows).with_elo(elo, opponent_elo)
+        if moves is not None:
+            table["move"][rows] = positions.move_indices(moves)
+        if games is not None:
+            table["game"][rows] = [plies.stable_id(g) for g in positions.one_each(games, "games")]
+        return positions
+
+    @classmethod
+    def from_file(
+        cls,
+        path: PathLike,
+        *,
+        filter: Filter = "default",
+        speed: Speed | None = None,
+        balance: bool = False,
+        elo: float | None = None,
+        max_positions: int | None = None,
+        progress: bool = True,
+    ) -> Self:
+        """The positions of a PGN file, plain or compressed. `.report` counts what was skipped.
+
+        Args:
+            filter: `"default"` drops the first 10 plies, and moves made with 30 seconds or less
+                where there are clocks. `"maia2"` is Maia-2's own filter, which needs `speed` and
+                clocks. `None` keeps every position in which a move was played.
+            speed: Keep only games of this speed.
+            balance: In each run of 20,000 games, keep at most 20 per pair of rating levels.
+            elo: The rating of players for whom the file has none. Without it, such games are skipped.
+            max_positions: Stop reading once there are this many.
+        """
+        rules = GameFilter(filter, speed, balance, elo)
+        chunks = [cls(*chunk) for chunk in read_plies(path, rules, max_positions, progress)]
+        return replace(cls.concat(chunks), report=rules.report)
+
+    @classmethod
+    def stream(
+        cls,
+        path: PathLike,
+        *,
+        filter: Filter = "default",
+        speed: Speed | None = None,
+        balance: bool = False,
+        elo: float | None = None,
+        max_positions: int | None = None,
+        progress: bool = True,
+    ) -> Iterator[Self]:
+        """`from_file` in flat memory: the same positions, some whole games at a time."""
+        rules = GameFilter(filter, speed, balance, elo)
+        for chunk in read_plies(path, rules, max_positions, progress):
+            yield cls(*chunk, rules.report)
+
+    @classmethod
+    def concat(cls, parts: Iterable[Self]) -> Self:
+        """The parts one after another, holding on to no more of their games than they need."""
+        tables, rows, elos, opponent_elos = [np.empty(0, plies.PLY)], [], [], []
+        n_rows = 0
+        for part in parts:
+            needed = np.unique(part._history_rows())
+            tables.append(part._plies[needed])
+            rows.append(n_rows + np.searchsorted(needed, part._rows))
+            elos.append(part.elo)
+            opponent_elos.append(part.opponent_elo)
+            n_rows += len(needed)
+        if not rows:
+            raise ValueError("There are no Positions to concatenate.")
+        return cls(*map(np.concatenate, (tables, rows, elos, opponent_elos)))
+
+    def __post_init__(self) -> None:
+        # Slices share these arrays, so a write would reach other `Positions` too.
+        self.elo.flags.writeable = self.opponent_elo.flags.writeable = False
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> Self:
+        if not isinstance(index, slice):
+            # Through numpy, which would take a tensor of one flag for the integer 0 or 1.
+            index = np.atleast_1d(index) if np.size(index) else slice(0)
+        return replace(
+            self,
+            _rows=self._rows[index],
+            elo=self.elo[index],
+            opponent_elo=self.opponent_elo[index],
+        )
+
+    def __repr__(self) -> str:
+        if len(self) == 1:
+            return f"Positions({self.fens[0]!r}, elo={self.elo[0]}, opponent_elo={self.opponent_elo[0]})"
+        ratings = f", elo {self.elo.min()}-{self.elo.max()}" if len(self) else ""
+        return f"Positions({len(self):,} from {len(np.unique(self.game)):,} games{ratings})"
+
+    def with_elo(self, elo: Ratings, opponent_elo: Ratings | None = None) -> Self:
+        """The same boards with new ratings: `elo` for both players, unless `opponent_elo` is given."""
+        opponent_elo = elo if opponent_elo is None else opponent_elo
+        return replace(
+            self,
+            elo=checked_ratings(elo, len(self), "elo"),
+            opponent_elo=checked_ratings(opponent_elo, len(self), "opponent_elo"),
+        )
+
+    def with_boards(self, boards: Sequence[BoardLike]) -> Self:
+        """Other boards, with these positions' ratings and games."""
+        other = self.from_fens(self.one_each(boards, "boards"), self.elo, self.opponent_elo)
+        other._plies["game"][other._rows] = self.game
+        return other
+
+    def batches(self, size: int) -> Iterator[Self]:
+        """Consecutive slices of at most `size` positions."""
+        return (self[start : start + size] for start in range(0, len(self), size))
+
+    def split(self, *shares: float, seed: int = 0) -> tuple[Self, ...]:
+        """Parts of about these relative sizes, with every game whole in one of them.
+
+        A game's part depends on the game and the seed alone, not on what else was read.
+        """
+        part = split_by_game(self.game, shares, seed)
+        return tuple(self[part == index] for index in range(len(shares)))
+
+    @property
+    def boards(self) -> list[chess.Board]:
+        """Fresh real boards, without history."""
+        return [plies.to_board(ply) for ply in self._plies[self._rows]]
+
+    @property
+    def fens(self) -> list[str]:
+        return [board.fen() for board in self.boards]
+
+    @property
+    def moves(self) -> list[str | None]:
+        """The moves that were played, as UCI on the real board; `None` where none is known."""
+        played = self.played
+        names = self.move_names(played.clip(min=0))
+        return [
+            None if index == NO_MOVE else name for index, name in zip(played, names, strict=True)
+        ]
+
+    @property
+    def played(self) -> Int[np.ndarray, " position"]:
+        """The policy index of each move that was played; -1 where none is known."""
+        return self._column("move").astype(np.int64)
+
+    @property
+    def white_to_move(self) -> Bool[np.ndarray, " position"]:
+        return self._column("white")
+
+    @property
+    def ply(self) -> Int[np.ndarray, " position"]:
+        """Half-moves since the start, by the move number."""
+        return 2 * (self._column("fullmove_number") - 1) + ~self.white_to_move
+
+    @property
+    def halfmove_clock(self) -> Int[np.ndarray, " position"]:
+        return self._column("halfmove_clock")
+
+    @property
+    def game(self) -> Int[np.ndarray, " position"]:
+        """An id that the positions of one game share."""
+        return self._column("game")
+
+    @property
+    def level(self) -> Int[np.ndarray, " position"]:
+        return elo_to_level(self.elo)
+
+    @property
+    def opponent_level(self) -> Int[np.ndarray, " position"]:
+        return elo_to_level(self.opponent_elo)
+
+    @property
+    def bitboards(self) -> Bitboards:
+        """The boards from the mover's side."""
+        return Bitboards.from_array(self._column("board"))
+
+    @property
+    def digest(self) -> str:
+        """A hash of everything that a model can see of these positions."""
+        seen = self._plies[self._history_rows()]
+        columns = [seen[name] for name in ("board", "white", "halfmove_clock", "repeated")]
+        parts = [*columns, self.elo, self.opponent_elo]
+        return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
+
+    def legal_mask(self) -> Bool[np.ndarray, "position move"]:
+        """Which of the policy's moves are legal."""
+        return legal_mask(self.bitboards)
+
+    def history(
+        self, plies_ago: int
+    ) -> tuple[Bitboards, Bool[np.ndarray, " position"], Bool[np.ndarray, " position"]]:
+        """An earlier board from the present mover's side, or else the earliest that is known.
+
+        Returns:
+            The boards; whether each was a repetition; and whether it really is that long ago.
+        """
+        if plies_ago not in range(HISTORY + 1):
+            raise ValueError(f"Positions keep 0 to {HISTORY} earlier plies, not {plies_ago}.")
+        back = np.minimum(plies_ago, self._column("n_earlier"))
+        earlier = self._plies[self._rows - back]
+        flipped = Bitboards.from_array(earlier["board"]).flipped().to_array()
+        boards = np.where(back[:, None] % 2, flipped, earlier["board"])
+        return Bitboards.from_array(boards), earlier["repeated"], back == plies_ago
+
+    def move_indices(self, moves: Moves) -> Int[np.ndarray, " position"]:
+        """The policy index of a legal move in each position."""
+        mask = self.move_mask(moves)
+        for row in np.flatnonzero(mask.sum(1) != 1)[:1]:
+            raise ValueError(f"Position {row} needs exactly one move here.")
+        return mask.argmax(1)
+
+    def move_mask(
+        self, moves: MoveLike | Iterable[MoveLike | Iterable[MoveLike]]
+    ) -> Bool[np.ndarray, "position move"]:
+        """Flags over the policy for a legal move, or for several, in each position."""
+        each = self.one_each(moves, "moves")
+        mask = np.zeros((len(self), N_MOVES), dtype=bool)
+        for row, (board, given) in enumerate(zip(self.boards, each, strict=True)):
+            several = isinstance(given, Iterable) and not isinstance(given, str)
+            with about_position(row):
+                for move in given if several else [given]:
+                    mask[row, plies.move_index(parse_move(board, move), board.turn)] = True
+        return mask
+
+    def move_names(self, indices: Int[np.ndarray, " position"]) -> list[str]:
+        """One policy index for each position, as UCI on the real board."""
+        return plies.move_names(indices, self.white_to_move)
+
+    def one_each(self, values: Any, name: str) -> list[Any]:
+        """A value for each position, from one for all of them or from as many as there are."""
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            return [values] * len(self)
+        if len(values := list(values)) != len(self):
+            raise ValueError(
+                f"There are {len(values)} {name} for {len(self)} positions. Give one each."
+            )
+        return values
+
+    def _column(self, name: str) -> np.ndarray:
+        return self._plies[name][self._rows]
+
+    def _history_rows(self) -> Int[np.ndarray, "position ply"]:
+        back = np.minimum(np.arange(HISTORY + 1), self._column("n_earlier")[:, None])
+        return self._rows[:, None] - back
+
+
+def _with_history(board: chess.Board) -> list[plies.Snapshot]:
+    board = board.copy()
+    history = [plies.snapshot(board)]
+    # A null move is no part of a game: what came before it is not this position's history.
+    while board.move_stack and board.peek():
+        move = board.pop()
+        history.append(plies.snapshot(board, move))
+    return history[::-1]

@@ -1,0 +1,99 @@
+"""Reading compressed text, and writing files whole or not at all."""
+
+import bz2
+import gzip
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import platformdirs
+
+from maialens.progress import progress_bar
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+PathLike = str | os.PathLike[str]
+
+FORMAT_VERSION = 1
+SCRATCH_PREFIX = ".maialens-partial-"
+_FORMAT_KEY = "maialens_format"
+
+_OPENERS: dict[str, Callable[..., IO[Any]]] = {
+    ".zst": zstd.open,
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+}
+
+
+def format_stamp() -> dict[str, int]:
+    """What marks everything that maialens stores."""
+    return {_FORMAT_KEY: FORMAT_VERSION}
+
+
+def check_format(metadata: Mapping[str, Any], path: Path, *, required: bool = True) -> None:
+    """Refuse what a later maialens wrote and, if `required`, what maialens did not write."""
+    if _FORMAT_KEY not in metadata:
+        if required:
+            raise ValueError(f"{path} was not written by maialens, and is left as it is.")
+    elif int(metadata[_FORMAT_KEY]) > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format {metadata[_FORMAT_KEY]}, and this maialens reads up to "
+            f"{FORMAT_VERSION}. Upgrade maialens."
+        )
+
+
+def cache_folder() -> Path:
+    """Where downloads and engine answers are kept: `$MAIALENS_CACHE`, or the user's cache."""
+    return Path(os.environ.get("MAIALENS_CACHE") or platformdirs.user_cache_dir("maialens"))
+
+
+def read_lines(path: PathLike, *, progress: bool = True) -> Iterator[str]:
+    """Stream the lines of a plain, `.zst`, `.gz` or `.bz2` file. A cut-off archive is an error."""
+    path = Path(path).expanduser()
+    opener = _OPENERS.get(path.suffix.lower(), open)
+    with (
+        # Only names and prose are ever outside ASCII, and neither is read.
+        opener(path, "rt", encoding="utf-8-sig", errors="replace") as text,
+        progress_bar(f"Reading {path.name}", path.stat().st_size, "B", show=progress) as bar,
+    ):
+        try:
+            while lines := text.readlines(2**16):
+                yield from lines
+                bar.update(os.lseek(text.fileno(), 0, os.SEEK_CUR) - bar.n)
+        except (EOFError, OSError, zstd.ZstdError) as error:
+            raise ValueError(f"{path} is cut off or damaged ({error}). Fetch it again.") from error
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """Write a JSON object, stamped, whole or not at all."""
+    with atomic(path) as partial:
+        partial.write_text(json.dumps(format_stamp() | dict(content), indent=1, allow_nan=False))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Read what `write_json` wrote."""
+    try:
+        content = dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{path} is damaged, or was not written by maialens ({error}).") from error
+    check_format(content, path)
+    return content
+
+
+@contextmanager
+def atomic(path: PathLike) -> Iterator[Path]:
+    """Yield a scratch path, and move what was written there to `path` if the block succeeds."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=SCRATCH_PREFIX) as scratch:
+        partial = Path(scratch, path.name)
+        yield partial
+        partial.replace(path)

@@ -1,0 +1,1 @@
+"""What any hooked model shares: safe caching, staged runs, edits and SAEs. Knows no chess."""

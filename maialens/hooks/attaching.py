@@ -1,0 +1,80 @@
+"""Attaching SAEs to a model, under the names that SAE-Lens uses."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Self
+
+from maialens.hooks.names import HookName
+from maialens.hooks.point import Point
+from maialens.hooks.splice import SAE, Splice, check_fits, hook_name_of
+from maialens.hooks.staged import BatchT, OutputT, StagedModel
+
+SAEs = SAE | Sequence[SAE]
+
+
+class ModelWithSAEs(StagedModel[BatchT, OutputT]):
+    @property
+    def acts_to_saes(self) -> dict[str, SAE]:
+        """The attached SAEs, by hook name."""
+        return {name: splice.sae for name, splice in self._splices.items()}
+
+    def sae_point(self, sae: SAE, allow_other_model: bool = False) -> Point:
+        """The hook point that an SAE reads, if the SAE belongs to this model."""
+        point = self.point(hook_name_of(sae))
+        check_fits(sae, point)
+        if not allow_other_model:
+            self.check_fingerprint(sae.cfg.metadata.model_fingerprint, "This SAE")
+        return point
+
+    def add_sae(
+        self, sae: SAE, use_error_term: bool = False, *, allow_other_model: bool = False
+    ) -> None:
+        """Attach an SAE until `reset_saes`, in place of any other at its hook point.
+
+        Its reconstruction replaces the activation (of a pooled SAE: the tokens' mean), unless
+        `use_error_term`. Its activations are at `<hook name>.hook_sae_acts_post` and so on.
+        """
+        point = self.sae_point(sae, allow_other_model)
+        self._set_splices(self._splices | {point.name: Splice(sae, point, use_error_term)})
+
+    def reset_saes(self, act_names: str | Sequence[HookName] | None = None) -> None:
+        """Detach the SAEs at these hook points, or all of them. Their hooks go with them."""
+        given = [act_names] if isinstance(act_names, str) else act_names
+        gone = self._splices if given is None else {self.point(name).name for name in given}
+        self._set_splices({name: s for name, s in self._splices.items() if name not in gone})
+
+    @contextmanager
+    def saes(
+        self,
+        saes: SAEs,
+        reset_saes_end: bool = True,
+        use_error_term: bool = False,
+        *,
+        allow_other_model: bool = False,
+    ) -> Iterator[Self]:
+        """Attach SAEs for a `with` block. Those that were there before come back after it."""
+        before = self._splices
+        restore = True
+        try:
+            for sae in saes if isinstance(saes, list | tuple) else [saes]:
+                self.add_sae(sae, use_error_term, allow_other_model=allow_other_model)
+            yield self
+            restore = reset_saes_end
+        finally:
+            if restore:
+                self._set_splices(before)
+
+    @property
+    def _splices(self) -> dict[str, Splice]:
+        points = self.hook_dict.values()
+        return {point.name: point.splice for point in points if isinstance(point.splice, Splice)}
+
+    def _set_splices(self, splices: dict[str, Splice]) -> None:
+        # Not as submodules: an SAE's weights are not the model's, to save, move or fingerprint.
+        self.setup()
+        own_points, self.hook_dict = self.hook_dict, {}
+        for name, point in own_points.items():
+            point.splice = splices.get(name)
+            added = splices[name].points.values() if name in splices else []
+            self.hook_dict |= {name: point} | {sae_point.name: sae_point for sae_point in added}
+        self.mod_dict |= self.hook_dict

@@ -1,0 +1,85 @@
+"""What goes into a hooked model, and what comes out: all that analyses may rely on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Fields that share their first axis, and are sliced and joined together."""
+
+    legal: Bool[Tensor, "batch *token move"]
+
+    def __len__(self) -> int:
+        return len(self.legal)
+
+    def __getitem__(self, rows: Any) -> Self:
+        index = rows if isinstance(rows, slice) else np.atleast_1d(torch.as_tensor(rows).cpu())
+        return replace(self, **{f.name: getattr(self, f.name)[index] for f in fields(self)})
+
+    def detach(self) -> Self:
+        tensors = {name: v.detach() for name, v in vars(self).items() if isinstance(v, Tensor)}
+        return replace(self, **tensors)
+
+    @classmethod
+    def concat(cls, parts: Sequence[Self]) -> Self:
+        joined = {}
+        for field in fields(cls):
+            values = [getattr(part, field.name) for part in parts]
+            join = torch.cat if isinstance(values[0], Tensor) else type(values[0]).concat
+            joined[field.name] = join(values)
+        return cls(**joined)
+
+
+@dataclass(frozen=True, eq=False)
+class Batch(Rows):
+    """A model's input, encoded and on its device."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(batch, token): where TransformerLens's functions look for the number of tokens."""
+        raise NotImplementedError
+
+    @property
+    def game(self) -> Int[np.ndarray, " batch"]:
+        """An id that rows from one game share, since they are not independent samples."""
+        return np.arange(len(self))
+
+    def check_comparable(self, other: Self) -> None:
+        """Refuse to be patched against a batch in which the same move index means another move."""
+
+
+@dataclass(frozen=True, eq=False)
+class Output(Rows):
+    """A model's answer."""
+
+    policy_logits: Float[Tensor, "batch *token move"]
+    """Raw: illegal moves have logits too."""
+
+    @property
+    def legal_logits(self) -> Float[Tensor, "batch *token move"]:
+        """The logits, with minus infinity for illegal moves."""
+        return self.policy_logits.float().masked_fill(~self.legal, -torch.inf)
+
+    @property
+    def probs(self) -> Float[Tensor, "batch *token move"]:
+        """Over legal moves only: illegal ones get exactly 0."""
+        return self.legal_logits.softmax(-1)
+
+    @property
+    def log_probs(self) -> Float[Tensor, "batch *token move"]:
+        return self.legal_logits.log_softmax(-1)
+
+    @property
+    def top_index(self) -> Int[Tensor, "batch *token"]:
+        """The policy index of the likeliest legal move."""
+        top = self.legal_logits.max(-1)
+        if top.values.isnan().any():
+            raise ValueError("The logits hold NaN, so no move is on top. Check hooks and weights.")
+        return top.indices

@@ -1,0 +1,95 @@
+"""A hook point that knows its axes, and that a careless hook cannot use to corrupt a run."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from einops import rearrange
+from jaxtyping import Float
+from torch import Tensor, nn
+from transformer_lens.hook_points import HookPoint
+
+PLACE_AXES = ("token", "rank", "file")
+"""Axes that say where an activation is. The others make up the vector at that place."""
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Whether a module has hooks, added through TransformerLens or through torch itself."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+    )
+
+
+class Point(HookPoint):
+    """Hooks here get a private copy of the activation, and must give back the same shape.
+
+    The copy is why an in-place hook cannot reach the inputs, the weights or a cache.
+    """
+
+    name: str
+
+    def __init__(self, **sizes: int) -> None:
+        super().__init__()
+        self.sizes = sizes
+        """The length of each axis after the batch, by name."""
+        self.splice: Callable[[Tensor], Tensor] | None = None
+        """An attached SAE. It acts after the hooks, so that both take effect."""
+
+    @property
+    def hooked(self) -> bool:
+        return self.splice is not None or has_hooks(self)
+
+    def __call__(self, activation: Float[Tensor, "batch *axes"]) -> Float[Tensor, "batch *axes"]:
+        if has_hooks(self):
+            # Weights are frozen, so nothing upstream need have asked for a gradient.
+            if self._backward_hooks and not activation.requires_grad:
+                activation = activation.detach().requires_grad_()
+            result = super().__call__(activation.clone(memory_format=torch.contiguous_format))
+            activation = self._checked(result, activation).to(activation)
+        return activation if self.splice is None else self.splice(activation)
+
+    def axis(self, name: str) -> int:
+        if name not in self.sizes:
+            raise ValueError(f"{self.name} has no axis {name!r}. It has: {', '.join(self.sizes)}.")
+        return 1 + list(self.sizes).index(name)
+
+    @property
+    def places(self) -> dict[str, int]:
+        return {axis: size for axis, size in self.sizes.items() if axis in PLACE_AXES}
+
+    @property
+    def width(self) -> int:
+        """The length of the vector at one place."""
+        return math.prod(size for axis, size in self.sizes.items() if axis not in PLACE_AXES)
+
+    def to_vectors(
+        self, activation: Float[Tensor, "batch ..."], pooled: bool
+    ) -> Float[Tensor, "batch *place width"]:
+        """The vector at each token or square, or if `pooled` their mean."""
+        vectors = rearrange(activation, " -> ".join(self._layouts))
+        return vectors.flatten(1, -2).mean(1) if pooled and self.places else vectors
+
+    def from_vectors(
+        self, vectors: Float[Tensor, "batch *place width"]
+    ) -> Float[Tensor, "batch ..."]:
+        """Vectors in the activation's layout. One for each row broadcasts to all of its places."""
+        if vectors.ndim == 2:
+            vectors = vectors.reshape(len(vectors), *[1] * len(self.places), -1)
+        inner = {axis: size for axis, size in self.sizes.items() if axis not in PLACE_AXES}
+        return rearrange(vectors, " -> ".join(reversed(self._layouts)), **inner)
+
+    @property
+    def _layouts(self) -> tuple[str, str]:
+        inner = " ".join(axis for axis in self.sizes if axis not in PLACE_AXES)
+        return f"batch {' '.join(self.sizes)}", f"batch {' '.join(self.places)} ({inner})"
+
+    def _checked(self, result: Any, activation: Tensor) -> Tensor:
+        if isinstance(result, Tensor) and result.shape == activation.shape:
+            return result
+        got = f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else repr(result)
+        axes = dict(zip(("batch", *self.sizes), activation.shape, strict=True))
+        raise ValueError(f"A hook at {self.name} returned {got}. Return None, or a tensor {axes}.")

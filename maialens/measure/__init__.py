@@ -1,0 +1,1 @@
+"""Metrics, AUC, and the result type."""

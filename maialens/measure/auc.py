@@ -1,0 +1,86 @@
+"""ROC AUC for every feature and concept at once.
+
+The AUC is a linear function of the sum of the positives' ranks (Mann and Whitney's U), so one sort
+for each feature and one matrix product give them all. Ties share their mean rank.
+"""
+
+import numpy as np
+from jaxtyping import Bool, Float, Real
+from torch import Tensor
+
+MIN_EXAMPLES = 10
+"""With fewer positives or negatives than this, the best of many features is mostly luck."""
+
+_VALUES_AT_ONCE = 2**20
+
+
+def roc_auc(
+    features: Real[np.ndarray | Tensor, "row feature"],
+    labels: Bool[np.ndarray, "row concept"],
+    min_examples: int = MIN_EXAMPLES,
+) -> Float[np.ndarray, "feature concept"]:
+    """Equal to scikit-learn's `roc_auc_score`; NaN for a concept with too few examples."""
+    if isinstance(features, Tensor):
+        features = features.detach().float().cpu().numpy()
+    if len(features) != len(labels):
+        raise ValueError(f"There are {len(features)} rows of features and {len(labels)} of labels.")
+    if np.isnan(features).any():
+        raise ValueError("The features hold NaN, which has no rank.")
+    n_positive = labels.sum(0)
+    n_negative = len(labels) - n_positive
+    scorable = np.minimum(n_positive, n_negative) >= max(min_examples, 1)
+    auc = np.full((features.shape[1], labels.shape[1]), np.nan)
+    if scorable.any():
+        positives, n_pairs = labels[:, scorable].astype(float), (n_positive * n_negative)[scorable]
+        width = max(1, _VALUES_AT_ONCE // len(labels))
+        for start in range(0, len(auc), width):
+            ranks = centred_ranks(features[:, start : start + width].T)
+            auc[start : start + width, scorable] = 0.5 + ranks @ positives / n_pairs
+    return auc
+
+
+def cc_auc(
+    features: Real[np.ndarray | Tensor, "row feature"],
+    labels: Bool[np.ndarray, "row concept"],
+    min_examples: int = MIN_EXAMPLES,
+) -> float:
+    """The paper's CC-AUC: each concept's best AUC, averaged over concepts with enough examples."""
+    best = roc_auc(features, labels, min_examples).max(0)
+    if np.isnan(best).all():
+        raise ValueError(
+            f"No concept has {min_examples} positives and negatives. Use more positions."
+        )
+    return float(np.nanmean(best))
+
+
+def centred_ranks(values: Real[np.ndarray, "series row"]) -> Float[np.ndarray, "series row"]:
+    """Each value's rank within its series, less the mean rank."""
+    values = np.ascontiguousarray(values)
+    order = values.argsort()
+    ordered = np.take_along_axis(values, order, axis=1)
+    starts_tie = np.ones(values.shape, dtype=bool)
+    starts_tie[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    starts = np.flatnonzero(starts_tie)
+    lengths = np.diff(starts, append=values.size)
+    n_rows = values.shape[1]
+    ranks = np.empty(values.shape)
+    shared = starts % n_rows + (lengths - n_rows) / 2
+    np.put_along_axis(ranks, order, shared.repeat(lengths).reshape(values.shape), axis=1)
+    return ranks
+
+
+def auc_contributions(
+    scores: Real[np.ndarray, " row"], labels: Bool[np.ndarray, " row"]
+) -> Float[np.ndarray, " row"]:
+    """A number for each row whose mean is the AUC, and whose spread gives DeLong's standard error.
+
+    They let an AUC be resampled by game like any other mean.
+    """
+    auc = roc_auc(scores[:, None], labels[:, None], min_examples=1).item()
+    overall = centred_ranks(scores[None])[0]
+    contributions = np.full(len(scores), auc)
+    for sign, own in ((1, labels), (-1, ~labels)) if not np.isnan(auc) else ():
+        # The share of the other class that each row is on the right side of.
+        won = 0.5 + sign * (overall[own] - centred_ranks(scores[own][None])[0]) / (~own).sum()
+        contributions[own] += (won - auc) / own.mean()
+    return contributions

@@ -1,0 +1,194 @@
+"""One kind of result: a number for each position in each cell of a grid with named axes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from jaxtyping import Int
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Axes = Mapping[str, Sequence[Any] | np.ndarray]
+"""The names of a grid's axes, and the labels along each."""
+
+
+def as_floats(values: Tensor | np.ndarray) -> np.ndarray:
+    if isinstance(values, Tensor):
+        return values.detach().float().cpu().numpy()
+    return values if values.dtype.kind == "f" else values.astype(float)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """NaN marks a position for which a number is undefined. Means and intervals leave those out."""
+
+    data: xr.DataArray
+    """Its first axis is `position`. Along that it has the coordinate `game`, and where they apply
+    `unedited`, the metric without the edit, and `source`, the metric of the run patched from."""
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        values: Tensor | np.ndarray,
+        game: Int[np.ndarray, " position"],
+        axes: Axes | None = None,
+        **baselines: Tensor | np.ndarray,
+    ) -> Self:
+        """From values of shape [position, *axes]."""
+        grid = {axis: list(labels) for axis, labels in (axes or {}).items()}
+        by_position = {"game": game} | {key: as_floats(value) for key, value in baselines.items()}
+        coords = grid | {key: ("position", value) for key, value in by_position.items()}
+        coords["position"] = np.arange(len(game))
+        return cls(xr.DataArray(as_floats(values), coords, dims=("position", *grid), name=name))
+
+    @staticmethod
+    def stack(axis: str, results: Mapping[Any, "Result"]) -> "Result":
+        """Results for the same positions, side by side along a new first axis."""
+        arrays = [result.data for result in results.values()]
+        labels = pd.Index(list(results), name=axis)
+        joined = xr.concat(arrays, labels, coords="different", compat="equals", join="exact")
+        return Result(joined.transpose("position", axis, ...))
+
+    @property
+    def name(self) -> str:
+        return str(self.data.name)
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        """The axes other than `position`."""
+        return tuple(str(dim) for dim in self.data.dims if dim != "position")
+
+    @property
+    def values(self) -> np.ndarray:
+        """[position, *axes]"""
+        return self.data.to_numpy()
+
+    def sel(self, **labels: Any) -> "Result":
+        """A part of the grid, by label: `result.sel(layer=1, head=[0, 3])`."""
+        if np.isscalar(labels.get("position")):
+            labels["position"] = [labels["position"]]
+        return Result(self.data.sel(labels))
+
+    def mean(self, over: str | Sequence[str] = ()) -> xr.DataArray:
+        """The mean over positions, and over any further axes."""
+        return self.data.mean(self._pooled_axes(over), dtype=float)
+
+    def count(self, over: str | Sequence[str] = ()) -> xr.DataArray:
+        """How many numbers are behind each mean."""
+        return self.data.count(self._pooled_axes(over))
+
+    def interval(
+        self,
+        over: str | Sequence[str] = (),
+        *,
+        confidence: float = 0.95,
+        n_resamples: int = 2000,
+        seed: int = 0,
+    ) -> xr.DataArray:
+        """A percentile bootstrap interval for `mean(over)`, along a new axis `bound`.
+
+        Whole games are resampled, since positions of one game are not independent. A mean that
+        rests on a single game has no interval: its bounds are NaN.
+        """
+        if not 0 < confidence < 1:
+            raise ValueError(f"confidence={confidence} must lie between 0 and 1, as 0.95 does.")
+        mean, pooled = self.mean(over), self._pooled_axes(over)
+        values = self.data.transpose(*pooled, ...).to_numpy().reshape(len(self.data), -1, mean.size)
+        games, game_of = np.unique(self.data["game"], return_inverse=True)
+        sums, counts = np.zeros((2, len(games), mean.size))
+        np.add.at(sums, game_of, np.nansum(values, axis=1, dtype=float))
+        np.add.at(counts, game_of, (~np.isnan(values)).sum(1))
+
+        random = np.random.default_rng(seed)
+        means = []
+        # A hundred at a time: the draws for all of them could outgrow memory.
+        for size in np.diff([*range(0, n_resamples, 100), n_resamples]):
+            draws = random.multinomial(len(games), np.full(len(games), 1 / len(games)), size)
+            with np.errstate(invalid="ignore"):
+                means.append((draws @ sums) / (draws @ counts))
+        bounds, enough = np.full((2, mean.size), np.nan), (counts > 0).sum(0) > 1
+        tails = [(1 - confidence) / 2, (1 + confidence) / 2]
+        bounds[:, enough] = np.nanquantile(np.concatenate(means)[:, enough], tails, axis=0)
+        return mean.expand_dims(bound=["low", "high"]).copy(data=bounds.reshape(2, *mean.shape))
+
+    def change(self) -> "Result":
+        """The metric less its value in the unedited run."""
+        change = self.data - self._baseline("unedited")
+        return Result(
+            change.drop_vars(["unedited", "source"], errors="ignore").rename(
+                f"change in {self.name}"
+            )
+        )
+
+    def normalized(self) -> "Result":
+        """The change as a share of the mean gap to the run that was patched from: 0 is no effect,
+        and 1 is all of it."""
+        gap = (self._baseline("source") - self._baseline("unedited")).mean("position")
+        if not (abs(gap) > 1e-5).all():
+            raise ValueError(
+                f"The clean and the corrupt run have the same mean {self.name}, so there is no "
+                "gap to take a share of. Use .change(), or inputs that the metric tells apart."
+            )
+        return Result((self.change().data / gap).rename(f"share of the gap in {self.name}"))
+
+    def summary(self, **interval_options: Any) -> pd.DataFrame:
+        """A row for each cell: its mean, the bounds of its interval, and the number of positions."""
+        bounds = self.interval(**interval_options)
+        columns = {"mean": self.mean(), "low": bounds[0], "high": bounds[1], "n": self.count()}
+        table = {name: column.to_numpy().ravel() for name, column in columns.items()}
+        return pd.DataFrame(table, index=self.mean().to_series().index if self.axes else None)
+
+    def top(self, k: int = 10) -> pd.DataFrame:
+        """The summary of the `k` largest effects in size: of the change, if there is a baseline."""
+        effect = self.change() if "unedited" in self.data.coords else self
+        if not effect.axes:
+            return effect.summary()
+        sizes = effect.mean().to_series().abs().dropna().nlargest(k)
+        where = sizes.index.to_frame(index=False)
+        cells = effect.data.sel(
+            {axis: xr.DataArray(where[axis].to_list(), dims="cell") for axis in where}
+        )
+        return Result(cells).summary().set_axis(sizes.index)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each position and cell."""
+        return self.data.to_dataframe().reset_index()
+
+    def plot(self, **options: Any) -> "Figure":
+        """A matplotlib figure of the mean, as suits the axes. Save it with `.savefig(path)`."""
+        from maialens.viz.results import plot_result
+
+        return plot_result(self, **options)
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{axis}: {size:,}" for axis, size in self.data.sizes.items())
+        mean = self.mean()
+        if mean.ndim in (1, 2):
+            body = mean.to_pandas().to_string(float_format="{:.3f}".format, max_rows=24)
+        else:
+            body = (
+                f"mean {mean.item():.4g}"
+                if mean.ndim == 0
+                else "See .top(), .sel() and .summary()."
+            )
+        n_undefined = int(self.data.isnull().sum())
+        note = (
+            f"\n{n_undefined:,} of {self.data.size:,} numbers are undefined, and left out."
+            if n_undefined
+            else ""
+        )
+        return f"{type(self).__name__}: {self.name} ({sizes})\n{body}{note}"
+
+    def _pooled_axes(self, over: str | Sequence[str]) -> list[str]:
+        return ["position", *([over] if isinstance(over, str) else over)]
+
+    def _baseline(self, name: str) -> xr.DataArray:
+        if name not in self.data.coords:
+            raise ValueError(f"This result has no {name} run to compare with.")
+        return self.data[name].reset_coords(drop=True)

@@ -1,0 +1,1 @@
+"""`HookedMaia`: its layers, configuration and checkpoints."""

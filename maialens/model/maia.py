@@ -1,0 +1,160 @@
+"""`HookedMaia`: Maia-2 with a hook point at every activation."""
+
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import ClassVar, Self
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+
+from maialens.board.encoding import N_AUX, N_PLANES, planes
+from maialens.board.positions import Positions
+from maialens.board.ratings import N_LEVELS
+from maialens.board.vocabulary import N_MOVES
+from maialens.files import PathLike
+from maialens.hooks.layers import LayerNorm
+from maialens.hooks.point import Point
+from maialens.hooks.staged import Stage, default_device
+from maialens.model import checkpoints
+from maialens.model.cache import MaiaCache
+from maialens.model.chess_model import ChessBatch, ChessModel, ChessOutput
+from maialens.model.cnn import CNN
+from maialens.model.config import MaiaConfig
+from maialens.model.transformer import Block, Skill, Stream
+from maialens.model.weights import StackedWeights
+
+
+@dataclass(frozen=True, eq=False)
+class MaiaBatch(ChessBatch):
+    levels: Int[Tensor, "batch 2"]
+    """The mover's rating level, then the opponent's."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MaiaOutput(ChessOutput):
+    """`policy_logits`, `aux_logits` and `value` are the official network's three outputs."""
+
+    aux_logits: Float[Tensor, "batch aux"]
+    """Piece moved (6), piece captured (6), check, from (64), to (64), legal moves (1,880)."""
+
+
+class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], StackedWeights):
+    """Maia-2, which predicts the move of a player of a given rating.
+
+    >>> model = HookedMaia.from_pretrained("mini")
+    >>> out, cache = model.run_with_cache("4k3/8/8/3q4/4P3/8/8/4K3 w - - 0 40", elo=1500)
+    >>> out.top_move, tuple(cache["resid_post", 1].shape)
+    (['e4d5'], (1, 8, 400))
+    """
+
+    names: ClassVar[tuple[str, ...]] = checkpoints.NAMES
+    cache_type = MaiaCache
+    rating_free_until = "hook_embed"
+
+    def __init__(self, cfg: MaiaConfig) -> None:
+        super().__init__()
+        self._cfg = cfg
+        self.hook_board = Point(plane=N_PLANES, rank=8, file=8)
+        self.cnn = CNN(cfg)
+        self.embed = nn.Linear(64, cfg.d_model)
+        self.ln_embed = nn.LayerNorm(cfg.d_model)
+        self.hook_embed = Point(token=cfg.n_ctx, d_model=cfg.d_model)
+        self.pos_embed = nn.Parameter(torch.randn(1, cfg.n_ctx, cfg.d_model))
+        self.hook_pos_embed = Point(token=cfg.n_ctx, d_model=cfg.d_model)
+        self.skill_embed = nn.Embedding(N_LEVELS, cfg.d_skill)
+        self.hook_skill_self = Point(d_skill=cfg.d_skill)
+        self.hook_skill_opponent = Point(d_skill=cfg.d_skill)
+        self.blocks = nn.ModuleList(Block(cfg) for _ in range(cfg.n_layers))
+        self.ln_final = LayerNorm(cfg.d_model, token=cfg.n_ctx)
+        self.hook_pooled = Point(d_model=cfg.d_model)
+        self.ln_pooled = LayerNorm(cfg.d_model)
+        self.policy_head = nn.Linear(cfg.d_model, N_MOVES)
+        self.aux_head = nn.Linear(cfg.d_model, N_AUX)
+        self.value_hidden = nn.Linear(cfg.d_model, cfg.d_value)
+        self.hook_value_hidden = Point(neuron=cfg.d_value)
+        self.value_head = nn.Linear(cfg.d_value, 1)
+        self.setup()
+        self.requires_grad_(False).eval()
+
+    @classmethod
+    def from_pretrained(cls, source: PathLike, device: str | torch.device | None = None) -> Self:
+        """Load a model, frozen and in fp32. There is no fallback from one model to another.
+
+        Args:
+            source: `"mini"`, the small stand-in that ships with maialens; `"rapid"` or `"blitz"`,
+                the released networks, downloaded once (280 MB each); an official `.pt` file; a
+                safetensors file with the official keys; or a folder from `save_pretrained`.
+            device: CUDA if there is one, else the CPU.
+        """
+        path = checkpoints.locate(source)
+        weights = checkpoints.read(path)
+        with torch.device("meta"):
+            model = cls(checkpoints.config_of(weights, path))
+        model.load_state_dict(checkpoints.state_for(model.state_dict(), weights, path), assign=True)
+        # Never a bare name for a local file, which could pass for the model of that name.
+        model.name = (
+            str(source) if source in cls.names else f"{path.resolve().parent.name}/{path.name}"
+        )
+        return model.to(default_device(device))
+
+    def save_pretrained(self, folder: PathLike) -> Path:
+        """Write `model.safetensors`, with the official keys, into a folder."""
+        return checkpoints.write(self.state_dict(), folder)
+
+    @property
+    def residual_streams(self) -> list[str]:
+        layers = range(self._cfg.n_layers)
+        later = (
+            f"blocks.{layer}.hook_resid_{kind}" for layer in layers for kind in ("mid", "post")
+        )
+        return ["blocks.0.hook_resid_pre", *later]
+
+    @property
+    def cfg(self) -> MaiaConfig:
+        return replace(self._cfg, device=str(self.device))
+
+    def encode(self, positions: Positions) -> MaiaBatch:
+        levels = [self._tensor(level) for level in (positions.level, positions.opponent_level)]
+        return MaiaBatch(
+            legal=self._tensor(positions.legal_mask()),
+            positions=positions,
+            planes=self._tensor(planes(positions.bitboards)),
+            levels=torch.stack(levels, dim=1),
+        )
+
+    def stages(self, batch: MaiaBatch) -> list[Stage]:
+        # Once in a run, wherever it resumes, and not at all in a run that has no use for it.
+        skill = cache(partial(self._skill, batch.levels))
+
+        def add_embeddings(x: Stream) -> Stream:
+            x = x + self.hook_pos_embed(self.pos_embed.expand_as(x))
+            skill()
+            return x
+
+        return [
+            self.hook_board,
+            *self.cnn.stages(),
+            lambda channels: self.ln_embed(self.embed(channels.flatten(2))),
+            self.hook_embed,
+            add_embeddings,
+            *(stage for block in self.blocks for stage in block.stages(skill)),
+            lambda x: self.ln_final(x).mean(1),
+            self.hook_pooled,
+            partial(self._heads, batch),
+        ]
+
+    def _skill(self, levels: Int[Tensor, "batch 2"]) -> Skill:
+        own, opponent = self.skill_embed(levels).unbind(1)
+        return torch.cat([self.hook_skill_self(own), self.hook_skill_opponent(opponent)], dim=1)
+
+    def _heads(self, batch: MaiaBatch, pooled: Float[Tensor, "batch d_model"]) -> MaiaOutput:
+        x = self.ln_pooled(pooled)
+        return MaiaOutput(
+            legal=batch.legal,
+            positions=batch.positions,
+            policy_logits=self.policy_head(x),
+            aux_logits=self.aux_head(x),
+            value=self.value_head(self.hook_value_hidden(self.value_hidden(x).relu()))[:, 0],
+        )

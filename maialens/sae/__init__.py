@@ -1,0 +1,1 @@
+"""Collecting activations, and training and scoring SAE-Lens SAEs on them."""

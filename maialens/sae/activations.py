@@ -1,0 +1,97 @@
+"""Activations for training: in memory, or in a store on disk that may be larger than memory."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from typing import Self
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+ROWS_PER_SHARD = 4096
+_BYTES_SHUFFLED_TOGETHER = 2**29
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where activations come from. An SAE keeps these as its metadata."""
+
+    hook_name: str
+    pooled: bool
+    """The mean over tokens or squares, rather than each of them."""
+    model_name: str
+    model_fingerprint: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Activations:
+    """One hook point's vectors for many positions, in shards of shape [position, *place, width]."""
+
+    site: Site
+    shards: Sequence[Callable[[], Tensor]]
+
+    @classmethod
+    def from_tensor(cls, values: Float[Tensor, "position *place width"], site: Site) -> Self:
+        return cls(
+            site,
+            [
+                partial(checked_finite, part, site.hook_name)
+                for part in values.split(ROWS_PER_SHARD)
+            ],
+        )
+
+    def load(self) -> Float[Tensor, "position *place width"]:
+        """All of them at once."""
+        return torch.cat([shard().float() for shard in self.shards])
+
+    def moments(self) -> tuple[Float[Tensor, " width"], float]:
+        """The mean vector, and the spread: the root of the mean variance of its dimensions."""
+        n_rows, sums, squares = 0, torch.tensor(0.0), torch.tensor(0.0)
+        for shard in self.shards:
+            rows = shard().flatten(0, -2).double()
+            n_rows, sums, squares = (
+                n_rows + len(rows),
+                sums + rows.sum(0),
+                squares + rows.square().sum(0),
+            )
+        mean = sums / n_rows
+        return mean.float(), float((squares / n_rows - mean.square()).mean().clamp(min=0).sqrt())
+
+    def batches(self, size: int, seed: int) -> Iterator[Float[Tensor, "batch width"]]:
+        """Vectors without end, shuffled across shards. The same seed gives the same batches."""
+        together = max(1, _BYTES_SHUFFLED_TOGETHER // (4 * self.shards[0]().numel()))
+        left: list[Tensor] = []
+        for epoch in count():
+            random = np.random.default_rng((seed, epoch))
+            order = random.permutation(len(self.shards))
+            for group in np.array_split(order, math.ceil(len(order) / together)):
+                rows = torch.cat(left + [self.shards[i]().flatten(0, -2) for i in group])
+                shuffled = torch.from_numpy(random.permutation(len(rows)))
+                n_whole = len(rows) - len(rows) % size
+                for start in range(0, n_whole, size):
+                    yield rows[shuffled[start : start + size]].float()
+                left = [rows[shuffled[n_whole:]]]
+
+    def digest(self) -> str:
+        """A hash of the values."""
+        digest = hashlib.sha256()
+        for shard in self.shards:
+            digest.update(shard().float().contiguous().numpy())
+        return digest.hexdigest()[:16]
+
+    def __repr__(self) -> str:
+        return f"Activations({self.site}, {len(self.shards):,} shards)"
+
+
+def checked_finite(values: Tensor, hook_name: str) -> Tensor:
+    if not values.isfinite().all():
+        cause = "too large for float16, or " if values.dtype == torch.float16 else ""
+        raise ValueError(
+            f"Activations at {hook_name} are {cause}NaN or infinite. Check hooks and weights."
+        )
+    return values

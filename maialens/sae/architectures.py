@@ -1,0 +1,61 @@
+"""SAE-Lens's training classes, set up for standardised activations. Importing this is slow."""
+
+from typing import Any
+
+import sae_lens
+import torch
+from sae_lens.saes.sae import SAEMetadata, TrainStepInput
+from torch import Tensor
+
+from maialens.sae.config import SAETraining
+
+
+class PaperSAE(sae_lens.StandardTrainingSAE):
+    """The paper's equations 6 to 8. It is saved, and loads, as a stock `StandardSAE`."""
+
+    def calculate_aux_loss(
+        self, step_input: TrainStepInput, feature_acts: Tensor, hidden_pre: Tensor, sae_out: Tensor
+    ) -> dict[str, Tensor]:
+        return {"l1_loss": step_input.coefficients["l1"] * feature_acts.sum(-1).mean()}
+
+    @torch.no_grad()
+    def post_optimizer_step(self) -> None:
+        # Otherwise the penalty is evaded by small features and a large decoder.
+        self.W_dec /= self.W_dec.norm(dim=-1, keepdim=True)
+
+
+def untrained_sae(
+    cfg: SAETraining, d_in: int, metadata: dict[str, Any]
+) -> sae_lens.TrainingSAE[Any]:
+    d_sae = cfg.width or 2 * d_in
+    warm_up = cfg.steps // 20
+    l1 = {"l1_coefficient": cfg.alpha, "l1_warm_up_steps": warm_up}
+    widths = sorted({max(1, d_sae // 16), max(1, d_sae // 4), d_sae})
+    options: dict[str, tuple[Any, dict[str, Any]]] = {
+        "paper": (PaperSAE, l1 | {"apply_b_dec_to_input": False, "decoder_init_norm": 1.0}),
+        "standard": (sae_lens.StandardTrainingSAE, l1),
+        "gated": (sae_lens.GatedTrainingSAE, l1),
+        "topk": (sae_lens.TopKTrainingSAE, {"k": cfg.k}),
+        "batchtopk": (sae_lens.BatchTopKTrainingSAE, {"k": cfg.k}),
+        "matryoshka": (
+            sae_lens.MatryoshkaBatchTopKTrainingSAE,
+            {"k": cfg.k, "matryoshka_widths": widths},
+        ),
+        # Inputs have unit spread, so thresholds are of order 1 and SAE-Lens's defaults too small.
+        "jumprelu": (
+            sae_lens.JumpReLUTrainingSAE,
+            {"l0_coefficient": cfg.alpha, "l0_warm_up_steps": warm_up, "decoder_init_norm": 1.0}
+            | {
+                "jumprelu_init_threshold": 1.0,
+                "jumprelu_bandwidth": 1.0,
+                "jumprelu_ste_to_input": True,
+            },
+        ),
+    }
+    kind, extra = options[cfg.architecture]
+    config_type = getattr(
+        sae_lens, f"{(kind.__base__ if kind is PaperSAE else kind).__name__}Config"
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(cfg.seed)
+        return kind(config_type(d_in=d_in, d_sae=d_sae, metadata=SAEMetadata(**metadata), **extra))
