@@ -22,7 +22,8 @@ from .board import concepts
 from .board.concepts import label_concepts
 from .board.counterfactuals import add_piece, counterfactuals, move_piece, remove_piece
 from .board.engine import Stockfish
-from .board.evaluations import Evaluation, read_evaluations
+from .board.evaluation_files import read_evaluations
+from .board.evaluations import Evaluation
 from .board.positions import Positions
 from .board.ratings import LEVEL_ELOS
 from .data import bundled_evaluations, bundled_games

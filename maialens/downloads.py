@@ -3,8 +3,6 @@
 import hashlib
 from pathlib import Path
 
-import gdown
-
 from maialens.files import atomic, cache_folder
 
 
@@ -22,6 +20,8 @@ def fetch(url: str, file_name: str, sha256: str, *, how_to_pass: str) -> Path:
     path = cache_folder() / "models" / file_name
     if path.is_file() and sha256_of(path) == sha256:
         return path
+    import gdown  # Slow to import, and seldom needed.
+
     try:
         with atomic(path) as partial:
             gdown.download(url, str(partial), use_cookies=False, timeout=60)

@@ -2,16 +2,20 @@
 
 import bz2
 import gzip
+import hashlib
 import json
 import os
 import sys
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import platformdirs
+from safetensors import SafetensorError
 
 from maialens.progress import progress_bar
 
@@ -31,6 +35,10 @@ _OPENERS: dict[str, Callable[..., IO[Any]]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
 }
+COMPRESSED_SUFFIXES = tuple(_OPENERS)
+
+MAX_CHARACTERS = 8_000_000
+"""In one line or one game. An annotated game has some 10,000, and a large repertoire 1,000,000."""
 
 
 def format_stamp() -> dict[str, int]:
@@ -65,17 +73,32 @@ def read_lines(path: PathLike, *, progress: bool = True) -> Iterator[str]:
         progress_bar(f"Reading {path.name}", path.stat().st_size, "B", show=progress) as bar,
     ):
         try:
-            while lines := text.readlines(2**16):
-                yield from lines
-                bar.update(os.lseek(text.fileno(), 0, os.SEEK_CUR) - bar.n)
-        except (EOFError, OSError, zstd.ZstdError) as error:
+            for number, line in enumerate(iter(partial(text.readline, MAX_CHARACTERS + 1), "")):
+                if len(line) > MAX_CHARACTERS:
+                    raise ValueError(f"{path} has a line of over {MAX_CHARACTERS:,} characters.")
+                if "\0" in line:
+                    raise ValueError(
+                        f"{path} is not UTF-8 text: line {number + 1} holds a zero byte. If it is "
+                        "UTF-16, save it as UTF-8; if it is compressed, give it its ending."
+                    )
+                if number % 1024 == 0:
+                    bar.update(os.lseek(text.fileno(), 0, os.SEEK_CUR) - bar.n)
+                yield line
+            bar.update(bar.total - bar.n)
+        except (EOFError, OSError, zlib.error, zstd.ZstdError) as error:
             raise ValueError(f"{path} is cut off or damaged ({error}). Fetch it again.") from error
+
+
+def sample_digest(path: Path) -> str:
+    """A hash of a file's size and its first 64 MB: a month of Lichess is too long to hash whole."""
+    with path.open("rb") as file:
+        return hashlib.sha256(b"%d:" % path.stat().st_size + file.read(2**26)).hexdigest()[:16]
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     """Write a JSON object, stamped, whole or not at all."""
-    with atomic(path) as partial:
-        partial.write_text(json.dumps(format_stamp() | dict(content), indent=1, allow_nan=False))
+    with atomic(path) as draft:
+        draft.write_text(json.dumps(format_stamp() | dict(content), indent=1, allow_nan=False))
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -94,6 +117,10 @@ def atomic(path: PathLike) -> Iterator[Path]:
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=SCRATCH_PREFIX) as scratch:
-        partial = Path(scratch, path.name)
-        yield partial
-        partial.replace(path)
+        draft = Path(scratch, path.name)
+        try:
+            yield draft
+        except SafetensorError as error:
+            # How safetensors reports a full disk.
+            raise OSError(f"Could not write {path}: {error}") from error
+        draft.replace(path)

@@ -11,29 +11,38 @@ from maialens.files import SCRATCH_PREFIX, PathLike, read_json, write_json
 RECORD = "made-by.json"
 
 
-def claim_folder(folder: PathLike, settings: Mapping[str, Any], outputs: Sequence[str]) -> Path:
-    """Start a job in a folder, or resume it. Another job's work is never mixed in or overwritten.
+def check_folder(folder: PathLike, settings: Mapping[str, Any], outputs: Sequence[str]) -> None:
+    """Refuse a folder in which this job would mix with another's work, or overwrite anything.
 
     Args:
         settings: Everything that decides the job's result.
         outputs: Glob patterns for what the job writes there.
     """
-    folder, settings = Path(folder).expanduser(), json.loads(json.dumps(settings))
+    folder = Path(folder).expanduser()
+    if folder.is_file():
+        raise FileExistsError(f"{folder} is a file. Name a folder.")
     if (folder / RECORD).exists():
-        if differences := _differences(read_json(folder / RECORD)["settings"], settings):
+        stored = read_json(folder / RECORD)["settings"]
+        if differences := _differences(stored, json.loads(json.dumps(settings))):
             raise FileExistsError(
                 f"{folder} was made with other settings ({'; '.join(differences)}). "
                 "Use another folder, or remove this one."
             )
-        # What a killed run was still writing.
-        for scratch in list(folder.rglob(f"{SCRATCH_PREFIX}*")):
-            shutil.rmtree(scratch, ignore_errors=True)
-    else:
-        if foreign := [path.name for pattern in outputs for path in folder.glob(pattern)]:
-            raise FileExistsError(
-                f"{folder} already has {foreign[0]}, which would be overwritten. Use another folder."
-            )
-        write_json(folder / RECORD, {"settings": settings})
+    elif foreign := [path.name for pattern in outputs for path in folder.glob(pattern)]:
+        raise FileExistsError(
+            f"{folder} already has {foreign[0]}, which would be overwritten. Use another folder."
+        )
+
+
+def claim_folder(folder: PathLike, settings: Mapping[str, Any], outputs: Sequence[str]) -> Path:
+    """Start a job in a folder that `check_folder` accepts, or resume it there."""
+    check_folder(folder, settings, outputs)
+    folder = Path(folder).expanduser()
+    # What a killed run was still writing.
+    for pattern in (SCRATCH_PREFIX, *(f"{output}/{SCRATCH_PREFIX}" for output in outputs)):
+        for scratch in list(folder.glob(f"{pattern}*")):
+            shutil.rmtree(scratch)
+    write_json(folder / RECORD, {"settings": settings})
     return folder
 
 

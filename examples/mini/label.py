@@ -6,6 +6,7 @@ Writes one shard for each chunk of games. Run again, it labels only the shards t
 """
 
 import argparse
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--teachers", type=Path, help="a folder of Maia-1 files (else downloaded)")
     parser.add_argument("--share", type=float, default=0.25, help="of each game's positions")
+    parser.add_argument("--shards", type=int, default=190, help="at most; each is 256 games")
     args = parser.parse_args()
 
     teachers = [
@@ -51,7 +53,7 @@ def main() -> None:
     ]
     for teacher in teachers:
         teacher.batch_size = 128
-    for index, chunk in enumerate(Positions.stream(args.games)):
+    for index, chunk in enumerate(islice(Positions.stream(args.games), args.shards)):
         shard = args.out / "labels" / f"{args.games.name}-{index:05}.safetensors"
         if not shard.exists():
             # Neighbouring positions teach nearly the same thing, and labels are dear.

@@ -36,6 +36,17 @@ class RatingMatch(Result):
         has made the model different, not more like those players."""
         return float(self.data["unedited"].sel(level=self.level).mean())
 
+    def plot(self, **options: Any) -> Any:
+        """The distance to each level, with the edit and without."""
+        edited = self.data.drop_vars("unedited")
+        runs = {
+            "edited": edited,
+            "unedited": edited.copy(data=self.data["unedited"].transpose(*edited.dims)),
+        }
+        return Result.stack("run", {name: Result(data) for name, data in runs.items()}).plot(
+            **options
+        )
+
     def __repr__(self) -> str:
         return (
             f"This edit plays like {self.elo} (level {self.level}): {self.kl:.3g} nats from that "

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 import xarray as xr
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from maialens.analysis.levels import ALL_LEVELS, elo_of, runs_by_level, runs_by_rating
@@ -38,6 +38,10 @@ class SkillSweep:
     @property
     def probs(self) -> Float[Tensor, "position level move"]:
         return torch.stack([output.probs for output in self.outputs.values()], dim=1)
+
+    @property
+    def top_index(self) -> Int[Tensor, "position level"]:
+        return torch.stack([output.top_index for output in self.outputs.values()], dim=1)
 
     @property
     def top_move(self) -> xr.DataArray:

@@ -134,7 +134,7 @@ def _altered(board: chess.Board, changes: Changes, kept: list[chess.Move]) -> ch
     for square, piece in changes.items():
         altered.set_piece_at(square, piece)
     altered.castling_rights = altered.clean_castling_rights()
-    if altered.status() & chess.STATUS_INVALID_EP_SQUARE:
+    if altered.status() & chess.Status.INVALID_EP_SQUARE:
         altered.ep_square = None
     parse_board(altered)
     for move in kept:

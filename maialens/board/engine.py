@@ -14,7 +14,7 @@ import chess
 import chess.engine
 import psutil
 
-from maialens.board.evaluations import Evaluation, position_keys
+from maialens.board.evaluations import Evaluation
 from maialens.board.positions import Positions
 from maialens.files import PathLike, cache_folder, read_json, write_json
 from maialens.progress import progress_bar
@@ -58,7 +58,7 @@ class Stockfish:
 
     def records(self, positions: Positions, *, progress: bool = True) -> list[dict[str, Any]]:
         """The same, as lines of Lichess's evaluations database with one move for each line."""
-        keys = position_keys(positions)
+        keys = positions.epds
         known = self._cached(set(keys))
         missing = [key for key in dict.fromkeys(keys) if key not in known]
         if not missing:

@@ -1,15 +1,12 @@
 """Engine evaluations, in the format of Lichess's evaluations database."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
 import chess
 
 from maialens.board.notation import parse_move
-from maialens.board.positions import Positions
-from maialens.files import PathLike, read_lines
 
 TOLERANCE = 30
 """Centipawns within which a move is as good as the best, and beyond which it is a mistake."""
@@ -61,37 +58,25 @@ def _centipawns(pv: dict[str, Any]) -> int:
     return int((MATE - abs(pv["mate"])) * (1 if pv["mate"] > 0 else -1))
 
 
-def position_keys(positions: Positions) -> list[str]:
-    """The four-field FENs by which the database knows positions."""
-    return [board.epd() for board in positions.boards]
-
-
-def read_records(path: PathLike, *, progress: bool = True) -> Iterator[dict[str, Any]]:
-    """Stream a file of JSON lines, plain or compressed."""
-    for number, line in enumerate(read_lines(path, progress=progress), start=1):
-        if line.isspace():
-            continue
-        try:
-            record = json.loads(line)
-            record["fen"].strip(), record["evals"][0]["pvs"][0]["line"]
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise ValueError(
-                f"Line {number} of {path} is not a record of Lichess's evaluations database, "
-                f'with "fen" and "evals": {line[:60].strip()!r}'
-            ) from error
-        yield record
-
-
-def read_evaluations(path: PathLike, positions: Positions) -> list[Evaluation | None]:
-    """Each position's evaluation in a file, or `None`. One pass, in flat memory."""
-    keys = position_keys(positions)
-    found: dict[str, Evaluation | None] = dict.fromkeys(keys)
-    placements = {key.split()[0] for key in keys}
-    for record in read_records(path):
-        # Only a likely match is parsed: a FEN may name an en passant square that is of no use.
-        if (
-            record["fen"].split()[0] in placements
-            and (key := chess.Board(record["fen"]).epd()) in found
-        ):
-            found[key] = Evaluation.from_record(record)
-    return [found[key] for key in keys]
+def parse_record(line: str) -> dict[str, Any]:
+    """One line of the database, checked."""
+    try:
+        record = json.loads(line)
+        analyses = record["evals"]
+        sound = isinstance(record["fen"], str) and all(
+            isinstance(analysis["depth"], int)
+            and analysis["pvs"]
+            and all(
+                pv["line"].split() and isinstance(pv.get("cp", pv.get("mate")), int)
+                for pv in analysis["pvs"]
+            )
+            for analysis in analyses
+        )
+        if sound and analyses:
+            return dict(record)
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        pass
+    raise ValueError(
+        f"{line[:60].strip()!r} is not a record of Lichess's evaluations database, which has a "
+        '"fen", and "evals" with a "depth" and "pvs".'
+    )

@@ -1,12 +1,29 @@
 """Boards and moves as users give them, checked."""
 
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import chess
 
 BoardLike = str | chess.Board
 MoveLike = str | chess.Move
+
+_LETTERS = str.maketrans("♔♕♖♗♘♚♛♜♝♞\u2013\u2014\u2011\u00d7", "KQRBNKQRBN---x", "♙♟")
+# What may follow a move: check, judgements such as !? and +/-, NAGs, "e.p.".
+_SUFFIX = re.compile(r"(?<=[1-8QRBNqrbnO0o])(?:\s*e\.?p\.?|\$\d+|\W)+$")
+
+
+class VariantError(ValueError):
+    pass
+
+
+class GameOverError(ValueError):
+    pass
+
+
+class MoveError(ValueError):
+    pass
 
 
 @contextmanager
@@ -18,49 +35,77 @@ def about_position(index: int) -> Iterator[None]:
         raise ValueError(f"Position {index}: {error}") from None
 
 
-def parse_board(given: BoardLike) -> chess.Board:
-    """A standard-chess position in which a move can be made, or a `ValueError` that says why not."""
+def parse_board(given: object) -> chess.Board:
+    """A standard-chess position in which a move can be made, or an error that says why not."""
     if not isinstance(given, BoardLike):
         raise ValueError(f"{given!r} is neither a FEN nor a chess.Board.")
     board = given if isinstance(given, chess.Board) else _parse_fen(given)
-    if board.uci_variant != "chess" or board.chess960 or board.has_chess960_castling_rights():
+
+    def shown() -> str:
+        return repr(given if isinstance(given, str) else board.fen())
+
+    if board.uci_variant != "chess" or board.chess960 or _castles_as_in_960(board):
         name = "Chess960" if board.uci_variant == "chess" else board.aliases[0]
-        raise ValueError(f"{board.fen()!r} is {name}. Maia knows standard chess only.")
+        raise VariantError(f"{shown()} is {name}. Maia knows standard chess only: leave it out.")
     if status := board.status():
         faults = ", ".join(str(flag.name).lower().replace("_", " ") for flag in status)
-        raise ValueError(
-            f"{str(given) if isinstance(given, str) else board.fen()!r} is an impossible position ({faults}). Correct the FEN."
-        )
+        raise ValueError(f"{shown()} is an impossible position ({faults}). Correct the FEN.")
     if not any(board.legal_moves):
         ending = "checkmate" if board.is_check() else "stalemate"
-        raise ValueError(f"{board.fen()!r} is {ending}: there is no move to predict. Leave it out.")
+        raise GameOverError(f"{shown()} is {ending}: there is no move to predict. Leave it out.")
     return board
+
+
+def _castles_as_in_960(board: chess.Board) -> bool:
+    """As opposed to rights that were left standing after the king or a rook had moved."""
+    if not board.has_chess960_castling_rights():
+        return False
+    as_960 = board.copy(stack=False)
+    as_960.chess960 = True
+    return not as_960.status() & chess.Status.INVALID_CASTLING_RIGHTS
 
 
 def _parse_fen(fen: str) -> chess.Board:
     try:
         board = chess.Board(fen)
     except ValueError as error:
-        raise ValueError(f"{fen!r} is not a FEN ({error}).") from error
+        raise ValueError(
+            f"{fen[:100]!r} is not a FEN ({str(error).split(':')[0]}). One looks like {chess.STARTING_FEN!r}."
+        ) from None
     # python-chess would assume White to move and no castling, which changes the answer.
     if len(fen.split()) < 4:
         raise ValueError(
             f"{fen!r} is not a whole FEN. Give the turn, castling rights and en passant "
             "square too, as in '... w KQkq -'."
         )
+    if max(board.halfmove_clock, board.fullmove_number) > 100_000:
+        raise ValueError(f"{fen!r} has a move counter that no game reaches. Correct the FEN.")
     return board
 
 
-def parse_move(board: chess.Board, given: MoveLike) -> chess.Move:
+def parse_move(board: chess.Board, given: object) -> chess.Move:
     """A legal move from SAN, UCI or a `chess.Move`. Castling comes back as `e1g1`, however given."""
-    text = str(given).strip()
-    for parse in (board.parse_uci, board.parse_san):
+    for text in _spellings(str(given)):
         try:
-            if move := parse(text.rstrip("!?")):
+            if move := board.parse_san(text):
                 return move
         except chess.AmbiguousMoveError:
-            raise ValueError(f"{text!r} is ambiguous in {board.fen()!r}. Give it as UCI.") from None
+            raise MoveError(
+                f"{str(given)!r} is ambiguous in {board.fen()!r}. Give it as UCI."
+            ) from None
         except ValueError:
-            continue
+            with suppress(ValueError):
+                if move := board.parse_uci(text):
+                    return move
     legal = " ".join(sorted(board.san(move) for move in board.legal_moves))
-    raise ValueError(f"{text!r} is not a legal move in {board.fen()!r}. These are: {legal}")
+    raise MoveError(
+        f"{str(given)[:40]!r} is not a legal move in {board.fen()!r}. These are: {legal}"
+    )
+
+
+def _spellings(text: str) -> Iterator[str]:
+    yield text
+    yield (text := _SUFFIX.sub("", text.strip().translate(_LETTERS)))
+    # Case tells a bishop from the b-pawn, so there it is never second-guessed in SAN.
+    if not text.startswith(("b", "B")) or re.fullmatch(r"B[1-8][A-H][1-8][QRBN]?", text):
+        yield from (text.lower(), text.capitalize(), text.upper())

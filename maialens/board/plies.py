@@ -85,7 +85,7 @@ def to_plies(games: Sequence[Sequence[Snapshot]]) -> np.ndarray:
 def _game_id(game: Sequence[Snapshot]) -> int:
     # From the content, so that a game keeps its id in any file, and cannot be in two splits.
     start, white, *_ = game[0]
-    return stable_id((start, white, [ply[-1] for ply in game]))
+    return stable_id((start, white, [ply[-1] for ply in game] if len(game) > 1 else []))
 
 
 def stable_id(value: object) -> int:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import Any, Self
 
 import chess
@@ -11,20 +12,23 @@ from jaxtyping import Bool, Int
 
 from maialens.board import plies
 from maialens.board.bitboards import Bitboards
-from maialens.board.filters import Filter, GameFilter, ReadReport, Speed
-from maialens.board.game_files import read_plies
 from maialens.board.legal import legal_mask
 from maialens.board.notation import BoardLike, MoveLike, about_position, parse_board, parse_move
 from maialens.board.ratings import Ratings, checked_ratings, elo_to_level
+from maialens.board.reading.filters import FIRST_PLY, Filter, GameFilter, Speed
+from maialens.board.reading.records import ReadReport
+from maialens.board.reading.stream import Format, Source, read_chunks
 from maialens.board.splits import split_by_game
 from maialens.board.vocabulary import N_MOVES, NO_MOVE
-from maialens.files import PathLike
 
 HISTORY = 7
 """How many earlier boards a position keeps, for models that read them."""
 
-Moves = MoveLike | Sequence[MoveLike]
-"""One move for all positions, or one for each: SAN, UCI or `chess.Move`, on the real board."""
+_HOME_RANKS = np.uint64(chess.Board().occupied)
+
+Moves = MoveLike | Iterable[MoveLike] | np.ndarray
+"""One move for all positions, or one for each: SAN, UCI or `chess.Move`, on the real board. An
+integer array holds policy indices."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,6 +46,7 @@ class Positions:
     elo: Int[np.ndarray, " position"]
     """The mover's rating."""
     opponent_elo: Int[np.ndarray, " position"]
+    _best_moves: np.ndarray
     report: ReadReport | None = None
     """What was kept and skipped in the read that these positions come from."""
 
@@ -70,7 +75,8 @@ class Positions:
                 histories.append(_with_history(parse_board(fen)))
         table = plies.to_plies(histories)
         rows = np.cumsum([len(history) for history in histories], dtype=np.int64) - 1
-        positions = cls(table, rows, rows, rows).with_elo(elo, opponent_elo)
+        positions = cls(table, rows, rows, rows, np.fromiter(repeat((), len(rows)), dtype=object))
+        positions = positions.with_elo(elo, opponent_elo)
         if moves is not None:
             table["move"][rows] = positions.move_indices(moves)
         if games is not None:
@@ -78,64 +84,61 @@ class Positions:
         return positions
 
     @classmethod
-    def from_file(
-        cls,
-        path: PathLike,
-        *,
-        filter: Filter = "default",
-        speed: Speed | None = None,
-        balance: bool = False,
-        elo: float | None = None,
-        max_positions: int | None = None,
-        progress: bool = True,
-    ) -> Self:
-        """The positions of a PGN file, plain or compressed. `.report` counts what was skipped.
+    def from_file(cls, source: Source, **options: Any) -> Self:
+        """All the positions of a file, of several, or of a data frame, with the options of `stream`.
 
-        Args:
-            filter: `"default"` drops the first 10 plies, and moves made with 30 seconds or less
-                where there are clocks. `"maia2"` is Maia-2's own filter, which needs `speed` and
-                clocks. `None` keeps every position in which a move was played.
-            speed: Keep only games of this speed.
-            balance: In each run of 20,000 games, keep at most 20 per pair of rating levels.
-            elo: The rating of players for whom the file has none. Without it, such games are skipped.
-            max_positions: Stop reading once there are this many.
+        `.report` says how many games and positions were kept, and why the rest were not.
         """
-        rules = GameFilter(filter, speed, balance, elo)
-        chunks = [cls(*chunk) for chunk in read_plies(path, rules, max_positions, progress)]
-        return replace(cls.concat(chunks), report=rules.report)
+        chunks = list(cls.stream(source, **options))
+        return replace(cls.concat(chunks), report=chunks[0].report)
 
     @classmethod
     def stream(
         cls,
-        path: PathLike,
+        source: Source,
         *,
         filter: Filter = "default",
         speed: Speed | None = None,
         balance: bool = False,
         elo: float | None = None,
         max_positions: int | None = None,
+        format: Format | None = None,
         progress: bool = True,
     ) -> Iterator[Self]:
-        """`from_file` in flat memory: the same positions, some whole games at a time."""
+        """Read in flat memory, some whole games at a time.
+
+        Args:
+            source: PGN, FEN or EPD lists, CSV, Parquet, Lichess's puzzles or its evaluations;
+                plain, `.zst`, `.gz` or `.bz2`. Also a list of such files, or a data frame.
+            filter: `"default"` drops the first 10 plies, and moves made with 30 seconds or less
+                where there are clocks. `"maia2"` is Maia-2's own filter, which needs `speed` and
+                clocks. `None` keeps every position in which a move was played. Bare positions
+                are always kept.
+            speed: Keep only games of this speed.
+            balance: In each run of 20,000 games, keep at most 20 per pair of rating levels.
+            elo: The rating of players for whom the file has none. Without it, they are skipped.
+            max_positions: Stop reading once there are this many.
+            format: Needed only where the file's ending does not tell.
+        """
         rules = GameFilter(filter, speed, balance, elo)
-        for chunk in read_plies(path, rules, max_positions, progress):
-            yield cls(*chunk, rules.report)
+        chunks = read_chunks(source, format, rules, max_positions, progress)
+        return (cls(*chunk, rules.report) for chunk in chunks)
 
     @classmethod
     def concat(cls, parts: Iterable[Self]) -> Self:
         """The parts one after another, holding on to no more of their games than they need."""
-        tables, rows, elos, opponent_elos = [np.empty(0, plies.PLY)], [], [], []
-        n_rows = 0
+        columns, n_rows = [], 0
         for part in parts:
             needed = np.unique(part._history_rows())
-            tables.append(part._plies[needed])
-            rows.append(n_rows + np.searchsorted(needed, part._rows))
-            elos.append(part.elo)
-            opponent_elos.append(part.opponent_elo)
+            rows = n_rows + np.searchsorted(needed, part._rows)
+            columns.append(
+                (part._plies[needed], rows, part.elo, part.opponent_elo, part._best_moves)
+            )
             n_rows += len(needed)
-        if not rows:
+        if not columns:
             raise ValueError("There are no Positions to concatenate.")
-        return cls(*map(np.concatenate, (tables, rows, elos, opponent_elos)))
+        table, rows, elo, opponent_elo, best_moves = map(np.concatenate, zip(*columns, strict=True))
+        return cls(table, rows, elo, opponent_elo, best_moves)
 
     def __post_init__(self) -> None:
         # Slices share these arrays, so a write would reach other `Positions` too.
@@ -148,12 +151,8 @@ class Positions:
         if not isinstance(index, slice):
             # Through numpy, which would take a tensor of one flag for the integer 0 or 1.
             index = np.atleast_1d(index) if np.size(index) else slice(0)
-        return replace(
-            self,
-            _rows=self._rows[index],
-            elo=self.elo[index],
-            opponent_elo=self.opponent_elo[index],
-        )
+        per_position = ("_rows", "elo", "opponent_elo", "_best_moves")
+        return replace(self, **{name: getattr(self, name)[index] for name in per_position})
 
     def __repr__(self) -> str:
         if len(self) == 1:
@@ -185,8 +184,12 @@ class Positions:
 
         A game's part depends on the game and the seed alone, not on what else was read.
         """
-        part = split_by_game(self.game, shares, seed)
+        part = self.part(*shares, seed=seed)
         return tuple(self[part == index] for index in range(len(shares)))
+
+    def part(self, *shares: float, seed: int = 0) -> Int[np.ndarray, " position"]:
+        """The part of that `split` in which each position is."""
+        return split_by_game(self.game, shares, seed)
 
     @property
     def boards(self) -> list[chess.Board]:
@@ -198,13 +201,32 @@ class Positions:
         return [board.fen() for board in self.boards]
 
     @property
+    def epds(self) -> list[str]:
+        """FENs without the two move counters: the same for the same position."""
+        return [board.epd() for board in self.boards]
+
+    @property
     def moves(self) -> list[str | None]:
-        """The moves that were played, as UCI on the real board; `None` where none is known."""
+        """The moves that were played, as UCI on the real board; `None` where none is known.
+
+        For a bare position with `best_moves` and no played move, it is the first of those.
+        """
         played = self.played
         names = self.move_names(played.clip(min=0))
         return [
             None if index == NO_MOVE else name for index, name in zip(played, names, strict=True)
         ]
+
+    @property
+    def best_moves(self) -> list[list[str]]:
+        """An EPD's `bm`, a puzzle's solution or an evaluation's best moves, as UCI; else none."""
+        return [list(moves) for moves in self._best_moves]
+
+    @property
+    def in_opening(self) -> Bool[np.ndarray, " position"]:
+        """Whether each is from the first 10 plies. An EPD always claims to be, so its board counts too."""
+        vacated = np.bitwise_count(self.bitboards.empty & _HOME_RANKS)
+        return (self.ply < FIRST_PLY) & (vacated <= FIRST_PLY)
 
     @property
     def played(self) -> Int[np.ndarray, " position"]:
@@ -272,6 +294,8 @@ class Positions:
 
     def move_indices(self, moves: Moves) -> Int[np.ndarray, " position"]:
         """The policy index of a legal move in each position."""
+        if isinstance(moves, np.ndarray) and moves.dtype.kind in "iu":
+            return self._checked_indices(moves)
         mask = self.move_mask(moves)
         for row in np.flatnonzero(mask.sum(1) != 1)[:1]:
             raise ValueError(f"Position {row} needs exactly one move here.")
@@ -290,6 +314,10 @@ class Positions:
                     mask[row, plies.move_index(parse_move(board, move), board.turn)] = True
         return mask
 
+    def real_squares(self, squares: Int[np.ndarray, " position"]) -> Int[np.ndarray, " position"]:
+        """One square for each position, from the mover's side to the real board, or back."""
+        return np.asarray(plies.mover_square(squares, self.white_to_move))
+
     def move_names(self, indices: Int[np.ndarray, " position"]) -> list[str]:
         """One policy index for each position, as UCI on the real board."""
         return plies.move_names(indices, self.white_to_move)
@@ -303,6 +331,14 @@ class Positions:
                 f"There are {len(values)} {name} for {len(self)} positions. Give one each."
             )
         return values
+
+    def _checked_indices(self, indices: np.ndarray) -> Int[np.ndarray, " position"]:
+        indices = np.array(self.one_each(indices, "moves"), dtype=np.int64)
+        known = (indices >= 0) & (indices < N_MOVES)
+        legal = known & self.legal_mask()[np.arange(len(self)), indices * known]
+        for row in np.flatnonzero(~legal)[:1]:
+            raise ValueError(f"Position {row}: {indices[row]} is not the index of a legal move.")
+        return indices
 
     def _column(self, name: str) -> np.ndarray:
         return self._plies[name][self._rows]

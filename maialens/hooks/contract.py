@@ -1,7 +1,7 @@
 """What goes into a hooked model, and what comes out: all that analyses may rely on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +21,7 @@ class Rows:
 
     def __getitem__(self, rows: Any) -> Self:
         index = rows if isinstance(rows, slice) else np.atleast_1d(torch.as_tensor(rows).cpu())
-        return replace(self, **{f.name: getattr(self, f.name)[index] for f in fields(self)})
+        return replace(self, **{name: value[index] for name, value in self._per_row().items()})
 
     def detach(self) -> Self:
         tensors = {name: v.detach() for name, v in vars(self).items() if isinstance(v, Tensor)}
@@ -30,21 +30,25 @@ class Rows:
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
         joined = {}
-        for field in fields(cls):
-            values = [getattr(part, field.name) for part in parts]
-            join = torch.cat if isinstance(values[0], Tensor) else type(values[0]).concat
-            joined[field.name] = join(values)
-        return cls(**joined)
+        for name, first in parts[0]._per_row().items():
+            join = torch.cat if isinstance(first, Tensor) else type(first).concat
+            joined[name] = join([getattr(part, name) for part in parts])
+        return replace(parts[0], **joined)
+
+    def _per_row(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not isinstance(value, int)}
 
 
 @dataclass(frozen=True, eq=False)
 class Batch(Rows):
     """A model's input, encoded and on its device."""
 
+    n_tokens: int = field(default=0, kw_only=True)
+
     @property
     def shape(self) -> tuple[int, int]:
         """(batch, token): where TransformerLens's functions look for the number of tokens."""
-        raise NotImplementedError
+        return len(self), self.n_tokens
 
     @property
     def game(self) -> Int[np.ndarray, " batch"]:

@@ -1,7 +1,7 @@
 """What every chess network shares: it takes `Positions`, and answers in moves of the real board."""
 
-from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import torch
@@ -82,6 +82,7 @@ OutputT = TypeVar("OutputT", bound=ChessOutput)
 
 
 class ChessModel(HookedModel[BatchT, OutputT]):
+    batch_type: ClassVar[type[ChessBatch]] = ChessBatch
     default_elo: int | None = None
     """The rating for a bare FEN, if the network has one of its own."""
     rating_free_until: str | None = None
@@ -90,23 +91,30 @@ class ChessModel(HookedModel[BatchT, OutputT]):
     def encode(self, positions: Positions) -> BatchT:
         raise NotImplementedError
 
+    def rerated(self, batch: BatchT, positions: Positions) -> BatchT:
+        """A batch for the same boards at other ratings, without encoding them again."""
+        return replace(batch, positions=positions)
+
     def to_tokens(
         self, inputs: Any, elo: Ratings | None = None, opponent_elo: Ratings | None = None
     ) -> BatchT:
         """`Positions`, FENs or boards as a batch, which TransformerLens's functions take too."""
-        if isinstance(inputs, ChessBatch):
-            if elo is None and opponent_elo is None and inputs.legal.device == self.device:
-                return inputs  # type: ignore[return-value]
-            inputs = inputs.positions
-        if not isinstance(inputs, Positions):
+        is_encoded = type(inputs) is self.batch_type and inputs.legal.device == self.device
+        positions = inputs.positions if isinstance(inputs, ChessBatch) else inputs
+        if not isinstance(positions, Positions):
             if (elo := self.default_elo if elo is None else elo) is None:
-                raise ValueError("The answer depends on a rating. Pass one: model(fen, elo=1500).")
-            inputs = Positions.from_fens(inputs, elo, opponent_elo)
+                raise ValueError(
+                    "The answer depends on a rating. Pass one, as in model(fen, elo=1500) or "
+                    "Positions.from_fens(fens, elo=1500)."
+                )
+            positions = Positions.from_fens(positions, elo, opponent_elo)
         elif elo is not None or opponent_elo is not None:
-            inputs = inputs.with_elo(inputs.elo if elo is None else elo, opponent_elo)
-        if not len(inputs):
+            positions = positions.with_elo(positions.elo if elo is None else elo, opponent_elo)
+        if not len(positions):
             raise ValueError("There are no positions to run: the batch is empty.")
-        return self.encode(inputs)
+        if not is_encoded:
+            return self.encode(positions)
+        return inputs if positions is inputs.positions else self.rerated(inputs, positions)
 
     def first_activation(self, batch: BatchT) -> Float[Tensor, "batch plane 8 8"]:
         return batch.planes.to(self.dtype)

@@ -1,10 +1,12 @@
 """`HookedMaia`: Maia-2 with a hook point at every activation."""
 
+import warnings
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import ClassVar, Self
 
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
@@ -24,6 +26,10 @@ from maialens.model.cnn import CNN
 from maialens.model.config import MaiaConfig
 from maialens.model.transformer import Block, Skill, Stream
 from maialens.model.weights import StackedWeights
+
+
+class OpeningWarning(UserWarning):
+    """Given once for each model."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +56,14 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], StackedWeights):
     """
 
     names: ClassVar[tuple[str, ...]] = checkpoints.NAMES
+    batch_type = MaiaBatch
     cache_type = MaiaCache
     rating_free_until = "hook_embed"
 
     def __init__(self, cfg: MaiaConfig) -> None:
         super().__init__()
         self._cfg = cfg
+        self._noted_opening = False
         self.hook_board = Point(plane=N_PLANES, rank=8, file=8)
         self.cnn = CNN(cfg)
         self.embed = nn.Linear(64, cfg.d_model)
@@ -116,13 +124,27 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], StackedWeights):
         return replace(self._cfg, device=str(self.device))
 
     def encode(self, positions: Positions) -> MaiaBatch:
-        levels = [self._tensor(level) for level in (positions.level, positions.opponent_level)]
+        if not self._noted_opening and (early := positions.in_opening).any():
+            self._noted_opening = True
+            warnings.warn(
+                f"{early.sum():,} of these positions are from the first 10 plies, on which "
+                "Maia-2 and mini were never trained. Their answers there mean little.",
+                OpeningWarning,
+                stacklevel=2,
+            )
         return MaiaBatch(
             legal=self._tensor(positions.legal_mask()),
             positions=positions,
             planes=self._tensor(planes(positions.bitboards)),
-            levels=torch.stack(levels, dim=1),
+            levels=self._levels(positions),
+            n_tokens=self._cfg.n_ctx,
         )
+
+    def rerated(self, batch: MaiaBatch, positions: Positions) -> MaiaBatch:
+        return replace(batch, positions=positions, levels=self._levels(positions))
+
+    def _levels(self, positions: Positions) -> Int[Tensor, "batch 2"]:
+        return self._tensor(np.column_stack([positions.level, positions.opponent_level]))
 
     def stages(self, batch: MaiaBatch) -> list[Stage]:
         # Once in a run, wherever it resumes, and not at all in a run that has no use for it.

@@ -1,0 +1,1 @@
+"""The experiments of "Understanding Skill Adaptation in Transformers Using Sparse Autoencoders"."""

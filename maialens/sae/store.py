@@ -26,7 +26,7 @@ def open_store(folder: PathLike) -> dict[str, Activations]:
             f"{folder} is not a finished store. Run collect(..., store=...) again."
         )
     paths = [_shard_path(folder, i) for i in range(read_json(folder / _FINISHED)["n_shards"])]
-    sites = [Site(**site) for site in read_json(folder / RECORD)["settings"]["sites"]]
+    sites = [Site(**site) for site in read_json(folder / RECORD)["settings"]["sites"].values()]
     return {
         site.hook_name: Activations(
             site, [partial(_read_shard, path, site.hook_name) for path in paths]
@@ -43,7 +43,7 @@ def write_store(
     run: Callable[[Any], dict[str, Tensor]],
 ) -> dict[str, Activations]:
     """A shard for each part. Those that are there already must be of the same positions."""
-    settings = {"sites": [asdict(site) for site in sites], "dtype": str(dtype)}
+    settings = {"sites": {site.hook_name: asdict(site) for site in sites}, "dtype": str(dtype)}
     folder = claim_folder(store, settings, ["shard-*", _FINISHED])
     other_data = FileExistsError(
         f"{folder} holds the activations of other positions. Use another folder."

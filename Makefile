@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+OUT ?= runs/reproduce
+
+.PHONY: reproduce test test-slow lint
+
+# For example: make reproduce OUT=runs/lichess ARGS="--games games.pgn.zst"
+reproduce: .venv/.installed
+	$(BIN)/maialens reproduce --out $(OUT) $(ARGS)
+
+test: .venv/.installed-dev
+	$(BIN)/pytest -m "not slow"
+
+test-slow: .venv/.installed-dev
+	$(BIN)/pytest -m slow
+
+# mypy names a package after its folder, so it gets `adapters/` under its import name.
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p .venv/typed && ln -sfn $(CURDIR)/adapters .venv/typed/maialens_adapters
+	MYPYPATH=.venv/typed $(BIN)/mypy -p maialens -p maialens_adapters -p examples
+	$(BIN)/lint-imports
+
+.venv/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	@echo "Installing into .venv. The first time, this takes a few minutes."
+	$(INSTALL) --editable .
+	touch $@
+
+# The official package is the tests' oracle. Its own pins would downgrade torch and chess.
+.venv/.installed-dev: .venv/.installed
+	$(INSTALL) --editable ".[dev]"
+	$(INSTALL) --no-deps maia2
+	touch $@

@@ -1,0 +1,3 @@
+from maialens.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,107 @@
+"""The intervention set (section 5.2.1): threats that the model answers only from some level up.
+
+A position is a case when
+1. the top move is wrong below some level and right from there up;
+2. the engine's best move, and the model's at level 10, resolve the threat on some square;
+3. no move below that level resolves it, and each loses more than 30 centipawns.
+
+`candidates` applies what can be told without an engine, so that one is asked about few positions.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import chess
+import numpy as np
+from jaxtyping import Bool, Int
+
+from maialens import Evaluation, HookedMaia, Positions, concepts, label_concepts, skill_sweep
+
+_MY_PIECES = concepts.PIECE_CONCEPTS[: 6 * 64]
+_AT_ONCE = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    positions: Positions
+    square: Int[np.ndarray, " position"]
+    """The threatened square, from the mover's side. Of several, that of the most valuable piece."""
+    best: Bool[np.ndarray, "position move"]
+    """The moves within 30 centipawns of the best."""
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, rows: Any) -> Self:
+        return type(self)(self.positions[rows], self.square[rows], self.best[rows])
+
+    @classmethod
+    def concat(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            Positions.concat(part.positions for part in parts),
+            np.concatenate([part.square for part in parts]),
+            np.concatenate([part.best for part in parts]),
+        )
+
+
+def with_threats(positions: Positions) -> Positions:
+    """Those in which a piece is threatened. Not the king, since every legal move answers a check."""
+    threats = label_concepts(positions, concepts.THREATENED_CONCEPTS)
+    return positions[(threats & (_piece_types(positions) != chess.KING)).any(1)]
+
+
+def candidates(model: HookedMaia, positions: Positions) -> Positions:
+    """Those in which level 10 resolves a threat that level 0 does not."""
+    found = [positions[:0]]
+    for part in positions.batches(_AT_ONCE):
+        ends = skill_sweep(model, part, levels=(0, 10))
+        weak, strong = (_resolved(part, ends[level].top_index.cpu().numpy()) for level in (0, 10))
+        found.append(part[(strong & ~weak).any(1)])
+    return Positions.concat(found)
+
+
+def select_cases(
+    model: HookedMaia,
+    positions: Positions,
+    evaluations: Sequence[Evaluation | None],
+    left_out: Counter[str],
+) -> Cases:
+    """The candidates that pass the paper's filters. `left_out` counts why the others do not."""
+    known = [evaluation for evaluation in evaluations if evaluation]
+    left_out["no evaluation"] += len(evaluations) - len(known)
+    positions = positions[[evaluation is not None for evaluation in evaluations]]
+    best = positions.move_mask([evaluation.best_moves for evaluation in known])
+    if not known:
+        return Cases(positions, np.zeros(0, dtype=int), best)
+
+    sweeps = (skill_sweep(model, part) for part in positions.batches(_AT_ONCE))
+    top = np.concatenate([sweep.top_index.cpu().numpy() for sweep in sweeps])
+    right = np.take_along_axis(best, top, axis=1)
+    resolves = np.stack([_resolved(positions, moves) for moves in top.T], axis=1)
+    answered = resolves[:, -1] & _resolved(
+        positions, [evaluation.best_move for evaluation in known]
+    )
+    overlooked = answered & ~(resolves & ~right[..., None]).any(1)
+
+    filters = {
+        "not transitional": right[:, -1] & ~right[:, 0] & (right[:, 1:] >= right[:, :-1]).all(1),
+        "the best move does not resolve the threat": answered.any(1),
+        "a wrong move resolves the threat too": overlooked.any(1),
+        "too few engine lines to show a mistake": np.array([e.is_decisive for e in known]),
+    }
+    kept = np.ones(len(positions), dtype=bool)
+    for reason, passes in filters.items():
+        left_out[reason] += int((kept & ~passes).sum())
+        kept &= passes
+    return Cases(positions, (overlooked * _piece_types(positions)).argmax(1), best)[kept]
+
+
+def _resolved(positions: Positions, moves: Any) -> Bool[np.ndarray, "position 64"]:
+    return label_concepts(positions, concepts.NO_LONGER_ATTACKED_CONCEPTS, moves=moves)
+
+
+def _piece_types(positions: Positions) -> Int[np.ndarray, "position 64"]:
+    pieces = label_concepts(positions, _MY_PIECES).reshape(-1, 6, 64)
+    return (pieces * np.array(chess.PIECE_TYPES, dtype=np.int8)[:, None]).max(1)

@@ -1,0 +1,4 @@
+from tests import shapes
+
+# Here, so that it comes before the first import of maialens.
+shapes.install()

@@ -1,0 +1,94 @@
+import gzip
+import shutil
+
+import chess
+import numpy as np
+import pytest
+
+from maialens import Positions, load_model
+from maialens.downloads import sha256_of
+from maialens_adapters.maia1 import HookedMaia1, encoding, released
+from tests.helpers import close, random_game, shared_file
+
+
+def network(elo):
+    return HookedMaia1.from_pretrained(shared_file(f"maia1/maia-{elo}.pb.gz"), "cpu")
+
+
+def test_lc0s_answer_at_the_start():
+    out = network(1100)(chess.Board())
+    assert out.top_move == ["e2e4"]
+    close(out.value, [0.04558], 2e-5)
+
+
+def test_lc0s_answer_for_a_bare_fen():
+    out = network(1900)(["2r1r1k1/6p1/p3p2p/4p3/8/qB4Q1/6PP/3R3K w - - 0 34"] * 3)
+    assert out.top_move[0] == "g3e5"
+    close(out.value[0], -0.36068, 2e-5)
+    percent = 100 * (out.legal_logits / 1.359).softmax(-1)
+    close(percent[out.positions.move_mask(["g3f4", "g3g5", "d1d5"])], [0.03, 0.08, 0.09], 0.005)
+
+
+def test_it_matches_half_of_peoples_moves_with_either_colour_and_castles(maia1, real_positions):
+    matched = maia1(real_positions).top_index.numpy() == real_positions.played
+    castled = np.isin(real_positions.moves, ["e1g1", "e8g8"])
+    assert (
+        min(
+            matched[real_positions.white_to_move].mean(),
+            matched[~real_positions.white_to_move].mean(),
+        )
+        > 0.46
+    )
+    assert matched[castled].mean() > 0.35
+
+
+@pytest.mark.parametrize("black", [False, True])
+def test_it_promotes_to_a_queen(maia1, black):
+    board = chess.Board("8/1P6/8/8/8/6k1/8/K7 w - - 0 60")
+    assert maia1(board.mirror() if black else board).top_move == ["b2b1q" if black else "b7b8q"]
+
+
+def test_history_planes_are_the_earlier_boards_from_the_movers_side():
+    repeating = chess.Board()
+    for move in "e4 e5 Nf3 Nf6 Ng1 Ng8 Nf3".split():
+        repeating.push_san(move)
+    boards = [random_game(0, 3), random_game(1, 40), repeating]
+    for board, planes in zip(
+        boards, encoding.planes(Positions.from_fens(boards, 1500)), strict=True
+    ):
+        assert planes[108:, 0, 0].tolist() == [not board.turn, board.halfmove_clock, 0, 1]
+        then, expected = board.copy(), np.zeros((8, 13, 64))
+        for plies_ago in range(min(8, board.ply() + 1)):
+            for square, piece in (then if board.turn else then.mirror()).piece_map().items():
+                expected[plies_ago, piece.piece_type - 1 + 6 * (not piece.color), square] = 1
+            expected[plies_ago, 12] = then.is_repetition(2)
+            if then.move_stack:
+                then.pop()
+        assert (planes[:104].reshape(8, 13, 64) == expected).all()
+    assert expected[:, 12].any()
+
+
+def test_all_nine_are_known_by_name_and_checksum(private_cache):
+    (private_cache / "models").mkdir(parents=True)
+    for name, checksum in released.SHA256.items():
+        assert sha256_of(shared_file(f"maia1/{name}.pb.gz")) == checksum
+    shutil.copy(shared_file("maia1/maia-1300.pb.gz"), private_cache / "models")
+    assert (len(released.SHA256), load_model("maia-1300").fingerprint) == (
+        9,
+        network(1300).fingerprint,
+    )
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda b: b[:9999],
+        lambda b: b"text",
+        lambda b: gzip.compress(b""),
+        lambda b: gzip.compress(gzip.decompress(b)[:9999]),
+    ],
+)
+def test_a_cut_off_or_foreign_file_is_refused(tmp_path, damage):
+    (tmp_path / "a.pb.gz").write_bytes(damage(shared_file("maia1/maia-1100.pb.gz").read_bytes()))
+    with pytest.raises(ValueError, match=r"a\.pb\.gz is .*Maia-1"):
+        HookedMaia1.from_pretrained(tmp_path / "a.pb.gz")

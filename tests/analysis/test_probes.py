@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+
+from maialens import ProbeTraining, label_concepts, probe_levels, train_probe
+from tests.helpers import close
+
+CONCEPT = "has_bishop_pair_mine"
+
+
+def test_a_linear_probe_is_scikit_learns_on_held_out_games(model, many):
+    probe = train_probe(model, many, [CONCEPT, "pawn_on_a1_mine"], "hook_pooled")
+    test = np.isin(many.game, probe.auc.data["game"])
+    assert test.sum() == len(probe.auc.values) < len(many) / 2
+    x, y = (
+        model.run_with_cache(many, "pooled")[1]["pooled"].double().numpy(),
+        label_concepts(many, CONCEPT)[:, 0],
+    )
+    spread = x[~test].var(0, ddof=1).mean() ** 0.5
+    theirs = LogisticRegression(C=0.1, tol=1e-8, max_iter=2000).fit(x[~test] / spread, y[~test])
+    close(
+        probe.auc.mean().sel(concept=CONCEPT, labels="true"),
+        roc_auc_score(y[test], theirs.decision_function(x[test] / spread)),
+        2e-3,
+    )
+    close(probe.direction(CONCEPT).vector, theirs.coef_[0] / np.linalg.norm(theirs.coef_), 1e-2)
+    assert probe.auc.mean().sel(concept="pawn_on_a1_mine").isnull().all()
+    with pytest.raises(ValueError, match="too few examples"):
+        probe.direction("pawn_on_a1_mine")
+
+
+def test_the_control_is_at_chance_and_the_direction_steers(model, many):
+    probe = train_probe(model, many, "king_on_e1_mine", "hook_board")
+    true, shuffled = probe.auc.mean()[0]
+    assert true > 0.999
+    assert abs(shuffled - 0.5) < 0.1
+    assert np.unravel_index(int(probe.direction().vector.argmax()), (8, 8, 18)) == (0, 4, 5)
+
+    def belief(hooks):
+        planes = model.run_with_cache(many[:5], "hook_board", fwd_hooks=hooks)[1]["hook_board"]
+        return probe.network(planes.permute(0, 2, 3, 1).flatten(1))
+
+    close(
+        belief([probe.direction().add(2)]) - belief([]),
+        torch.full((5, 1), 2 * probe.network[0].weight.norm()),
+        1e-3,
+    )
+
+
+def test_only_an_mlp_reads_a_parity(model, many):
+    model.skill_embed.weight.copy_(torch.linspace(-1, 1, 11)[:, None])
+    middling = {"middling": abs(many.level - 5) < 3}
+    linear, mlp = (
+        train_probe(model, many, middling, "skill_self", ProbeTraining(hidden, C=10))
+        for hidden in (None, 8)
+    )
+    assert linear.auc.mean()[0, 0] < 0.7 < 0.99 < mlp.auc.mean()[0, 0]
+    with pytest.raises(ValueError, match="no single direction"):
+        mlp.direction()
+
+
+def test_probes_across_levels(model, many):
+    result = probe_levels(model, many, CONCEPT, levels=[0, 10])
+    close(result.sel(level=10).values, train_probe(model, many.with_elo(2000), CONCEPT).auc.values)
+    assert result.axes == ("level", "concept", "labels")

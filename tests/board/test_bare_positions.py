@@ -1,0 +1,167 @@
+import csv
+import io
+import json
+
+import chess
+import pandas as pd
+import pytest
+
+from maialens import Positions
+from maialens.board.reading.stream import MalformedWarning
+from maialens.files import zstd
+from tests.board.test_pgn import read, rows  # noqa: F401
+from tests.helpers import shared_file
+
+# ruff: noqa: F811
+
+
+@pytest.fixture(scope="module")
+def frame(positions):
+    return pd.DataFrame(rows(positions), columns=["board", "move", "active_elo", "opponent_elo"])
+
+
+def by_colour(frame):
+    white = frame.board.str.contains(" w ")
+    return frame[["board", "move"]].assign(
+        WhiteElo=frame.active_elo.where(white, frame.opponent_elo),
+        BlackRating=frame.opponent_elo.where(white, frame.active_elo),
+    )
+
+
+def as_csv(frame, **options):
+    return frame.to_csv(index=False, lineterminator="\n", **options)
+
+
+TABLES = {
+    "clean": as_csv,
+    "semicolons": lambda f: as_csv(f, sep=";"),
+    "tabs": lambda f: as_csv(f, sep="\t"),
+    "pipes": lambda f: as_csv(f, sep="|"),
+    "index": lambda f: f.to_csv(),
+    "excel": lambda f: "\ufeffsep=,\r\n" + as_csv(f, quoting=csv.QUOTE_ALL).replace("\n", "\r\n"),
+    "spaces": lambda f: as_csv(f).replace(",", " , "),
+    "empty rows": lambda f: "\n" + as_csv(f).replace("\n", "\n\n,,,\n"),
+    "title": lambda f: "My positions, 2026\n\n" + as_csv(f),
+    "empty columns": lambda f: as_csv(f).replace("\n", ",,\n"),
+    "other names": lambda f: as_csv(f.set_axis(["FEN", "UCI", "Player Rating", "opp-elo"], axis=1)),
+    "other order": lambda f: as_csv(f[f.columns[::-1]].assign(note='a, "b"\nc')),
+    "by colour": lambda f: as_csv(by_colour(f)),
+    "floats": lambda f: as_csv(f.astype({"active_elo": float}), sep=";", decimal=","),
+    "thousands": lambda f: as_csv(f.assign(active_elo=f.active_elo.map("{:,}".format))),
+    "upper case": lambda f: as_csv(f.assign(move=f.move.str.upper())),
+    "joined files": lambda f: as_csv(f[:4]) + "\ufeff" + as_csv(f[4:]),
+}
+
+
+@pytest.mark.parametrize("variant", TABLES)
+def test_a_table_as_people_save_it_reads_as_the_clean_one(read, frame, positions, variant):
+    assert rows(read(TABLES[variant](frame), "a.csv")) == rows(positions)
+
+
+def test_frames_and_parquet(read, frame, positions):
+    assert rows(Positions.from_file(frame.assign(board=positions.boards))) == rows(positions)
+    assert rows(read(frame.to_parquet(), "a.parquet")) == rows(positions)
+    with pytest.raises(ValueError, match=r"a\.parquet.*cut off"):
+        read(frame.to_parquet()[:-50], "a.parquet")
+
+
+def test_rows_keep_their_games_and_are_exempt_from_the_filter(read):
+    text = "fen,elo,Game ID\n" + "".join(f"{chess.STARTING_FEN},1500,{game}\n" for game in "aab")
+    positions = read(text, "a.csv")
+    assert positions.moves == [None] * 3
+    assert positions.game[0] == positions.game[1] != positions.game[2]
+
+
+def test_bad_rows_are_counted(frame, read):
+    bad = frame.astype(object)
+    bad.loc[1, "board"], bad.loc[2, "move"], bad.loc[3, "active_elo"] = "junk", "a1a1", 5
+    bad.loc[4, "opponent_elo"], bad.loc[5, "board"] = None, "7k/6Q1/6K1/8/8/8/8/8 b - - 0 1"
+    text = as_csv(bad) + f"{chess.STARTING_FEN},e4,1,500,1500\n{chess.STARTING_FEN},e4,15"
+    faults = {
+        "bad position": 1,
+        "illegal move": 1,
+        "bad rating": 1,
+        "mate or stalemate": 1,
+        "bad syntax": 2,
+    }
+    with pytest.warns(MalformedWarning, match="First bad rating: a.csv, line 5: '5'"):
+        assert read(text, "a.csv").report.skipped_positions == faults | {"no rating": 1}
+    with pytest.warns(MalformedWarning):
+        assert read(text, "a.csv", elo=1111).opponent_elo[1] == 1111
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("{fen},e4,1500\n", "No column is called one of: board, fen"),
+        ("fen,uci,san,elo\n{fen},e2e4,e4,1500\n", "'uci' and 'san' could each be the move"),
+        ("fen,elo,elo\n{fen},1500,1600\n", "'elo' and 'elo' could each be"),
+        ("fen,moves,elo\n{fen},e2e4 e7e5,1500\n", "could be a puzzle's solution"),
+        ("fen,move\n{fen},e4\n", r"(?s)1 no rating.*Pass elo="),
+        (
+            'fen,elo,note\n{fen},1500,"oops\n{fen},1500,\n',
+            "line 2 cannot be read: a quote is never closed",
+        ),
+    ],
+)
+def test_what_is_ambiguous_is_refused_for_its_cause(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text.format(fen=chess.STARTING_FEN), "a.csv")
+
+
+def test_speed_is_refused_for_bare_positions(frame):
+    with pytest.raises(ValueError, match="bare positions have none"):
+        Positions.from_file(frame, speed="rapid")
+
+
+def test_fen_and_epd_lists(read):
+    epd = "4k3/8/8/8/8/8/4P3/4K3 w - -"
+    text = f'# Endings\n{epd} 3 40\n\n  {epd}  \n"{epd} 1 2"\n{epd} id "a; bm Kd1"; bm e4 Kf2; fmvn 9;\n{epd} 5 6 bm e3;\n'
+    positions = read(text, "a.epd", elo=1500)
+    assert [fen.removeprefix(epd) for fen in positions.fens] == [
+        " 3 40",
+        " 0 1",
+        " 1 2",
+        " 0 9",
+        " 5 6",
+    ]
+    assert positions.moves == [None, None, None, "e2e4", "e2e3"]
+    assert positions[3:].best_moves == [["e2e4", "e1f2"], ["e2e3"]]
+
+
+def test_a_real_epd_file_gives_what_python_chess_finds():
+    path = shared_file("chess/forms/bratko-kopec.epd")
+    expected = [chess.Board.from_epd(line) for line in path.read_text().splitlines()]
+    positions = Positions.from_file(path, elo=1500)
+    assert positions.fens == [board.fen() for board, _ in expected]
+    assert positions.best_moves == [[move.uci() for move in found["bm"]] for _, found in expected]
+
+
+@pytest.mark.parametrize(
+    ("name", "columns"),
+    [("positions", ["fen", "move", "mover_elo", "opp_elo"]), ("maia-style-derived", ["board", "move", "active_elo", "opponent_elo"])],
+)  # fmt: skip
+def test_real_tables_give_what_pandas_finds(name, columns):
+    path = shared_file(f"chess/forms/{name}.csv")
+    assert rows(Positions.from_file(path)) == list(
+        pd.read_csv(path)[columns].itertuples(index=False)
+    )
+
+
+def test_puzzles_start_after_the_first_move_and_have_no_player_rating(read):
+    lines = zstd.decompress(shared_file("chess/puzzles.csv.zst").read_bytes()).decode().splitlines()
+    text, expected = "\n".join(lines[:200]), []
+    for row in csv.DictReader(io.StringIO(text)):
+        board, moves = chess.Board(row["FEN"]), row["Moves"].split()
+        board.push_uci(moves[0])
+        expected.append((board.fen(), board.parse_uci(moves[1]).uci(), 1234, 1234))
+    assert rows(read(text, "puzzles.csv", elo=1234)) == expected
+    with pytest.raises(ValueError, match="Pass elo="):
+        read(text, "puzzles.csv")
+
+
+def test_the_evaluations_database(read):
+    line = shared_file("chess/lichess-eval-record.jsonl").read_text().strip()
+    with pytest.warns(MalformedWarning, match="line 3"):
+        positions = read(f"{line}\n\n{line[:90]}\n", "a.jsonl", elo=1500)
+    assert (positions.epds, positions.best_moves) == ([json.loads(line)["fen"]], [["g2e4", "f4g3"]])

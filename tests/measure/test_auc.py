@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from maialens import Result, cc_auc, roc_auc
+from maialens.measure import auc
+from tests.helpers import close
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_equal_to_scikit_learn_with_ties_and_dead_features(seed, monkeypatch):
+    monkeypatch.setattr(auc, "_VALUES_AT_ONCE", 700)
+    random = np.random.default_rng(seed)
+    features = random.normal(size=(301, 7)).round(seed % 3).clip(min=0)
+    features[:, 3] = 0
+    labels = random.random((301, 4)) + features[:, :4] > [0.5, 1, 1.5, 0.8]
+    expected = [[roc_auc_score(label, feature) for label in labels.T] for feature in features.T]
+    close(roc_auc(features, labels), expected, 1e-7)
+    assert cc_auc(features, labels) == pytest.approx(np.max(expected, axis=0).mean())
+    assert auc.auc_contributions(features[:, 0], labels[:, 0]).mean() == pytest.approx(
+        expected[0][0]
+    )
+
+
+def test_a_rare_concept_is_neither_scored_nor_averaged_in():
+    features = np.arange(100.0)[:, None]
+    labels = np.column_stack([features >= 50, features < 9, features >= 0])
+    close(roc_auc(features, labels), [[1, np.nan, np.nan]])
+    assert cc_auc(features, labels) == 1
+    with pytest.raises(ValueError, match="No concept has 10"):
+        cc_auc(features, labels[:, 1:])
+    with pytest.raises(ValueError, match="NaN"):
+        roc_auc(features * np.nan, labels)
+
+
+def test_an_aucs_interval_is_as_wide_as_a_plain_bootstraps():
+    random = np.random.default_rng(0)
+    labels = random.random(400) < 0.85
+    scores = random.normal(labels)
+    draws = random.integers(400, size=(500, 400))
+    plain = np.quantile(
+        [roc_auc_score(labels[rows], scores[rows]) for rows in draws], [0.025, 0.975]
+    )
+    close(
+        Result.of("AUC", auc.auc_contributions(scores, labels), np.arange(400)).interval(),
+        plain,
+        0.012,
+    )
