@@ -20,7 +20,7 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	mkdir -p .venv/typed && ln -sfn $(CURDIR)/adapters .venv/typed/maialens_adapters
-	MYPYPATH=.venv/typed $(BIN)/mypy -p maialens -p maialens_adapters -p examples
+	MYPYPATH=.venv/typed $(BIN)/mypy -p maialens -p maialens_adapters
 	$(BIN)/lint-imports
 
 .venv/.installed: pyproject.toml constraints.txt

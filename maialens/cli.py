@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from maialens.downloads import DownloadError
 
@@ -13,6 +14,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     try:
         args.run(args)
+    except BrokenPipeError:
+        # Whatever read the output, such as `head`, has had enough.
+        return 0
     except (ValueError, OSError, MemoryError, DownloadError) as error:
         print(f"maialens: {error}", file=sys.stderr)
         return 1
@@ -30,76 +34,59 @@ def _parser() -> argparse.ArgumentParser:
     about = "run the paper's steering experiment, and write a report"
     reproduce = commands.add_parser("reproduce", help=about, description=about)
     reproduce.set_defaults(run=_reproduce)
-    option = reproduce.add_argument
-    option(
-        "--out",
-        type=Path,
-        default=Path("runs/reproduce"),
-        metavar="DIR",
-        help="default: %(default)s",
-    )
-    option("--model", default="mini", help="mini (the default), rapid, blitz, a file or a folder")
-    option(
-        "--games",
-        type=Path,
-        nargs="+",
-        default=(),
-        metavar="FILE",
-        help="PGN or position files; by default, the bundled games",
-    )
-    option(
-        "--evals",
-        type=Path,
-        metavar="FILE",
-        help="best moves, as in Lichess's evaluations database; else Stockfish is asked",
-    )
-    option("--elo", type=int, help="the rating of players for whom the files have none")
-    option("--seed", type=int, default=0, help="for the split, the SAEs and the random features")
-    option("--device", help="cpu, cuda or mps; by default CUDA if there is one")
+    add = reproduce.add_argument
+    add("--out", default="runs/reproduce", metavar="DIR", help="default: %(default)s")
+    add("--model", default="mini", help="mini (the default), rapid, blitz, a file or a folder")
+    add("--games", nargs="+", default=(), metavar="FILE", help="default: the bundled games")
+    add("--evals", metavar="FILE", help="best moves in Lichess's format; else Stockfish is asked")
+    add("--seed", type=int, default=0, help="for the split, the SAEs and the random features")
+    add("--device", help="cpu, cuda or mps; by default CUDA if there is one")
+    _add_read_options(reproduce)
 
     about = "count the positions that files give, and say what was skipped and why"
     read = commands.add_parser("read", help=about, description=about)
     read.set_defaults(run=_read)
-    option = read.add_argument
-    option("files", type=Path, nargs="+", metavar="FILE")
-    option("--filter", choices=("default", "maia2", "none"), default="default")
-    option("--speed", choices=("bullet", "blitz", "rapid", "classical"))
-    option("--balance", action="store_true", help="even out the pairs of rating levels")
-    option("--elo", type=int, help="the rating of players for whom the files have none")
-    option("--list", action="store_true", help="print each position: FEN, move and both ratings")
+    read.add_argument("files", nargs="+", metavar="FILE")
+    read.add_argument("--list", action="store_true", help="print the positions as CSV")
+    _add_read_options(read)
     return parser
+
+
+def _add_read_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading games and positions").add_argument
+    add("--elo", type=int, help="the rating of players for whom the files have none")
+    add("--filter", choices=("default", "maia2", "none"), default="default")
+    add("--speed", choices=("bullet", "blitz", "rapid", "classical"))
+    add("--balance", action="store_true", help="even out the pairs of rating levels")
+    add("--format", choices=("pgn", "fen", "csv", "parquet", "evals"), help="default: by ending")
+
+
+def _read_options(args: argparse.Namespace) -> dict[str, Any]:
+    options = {name: getattr(args, name) for name in ("elo", "speed", "balance", "format")}
+    return options | {"filter": None if args.filter == "none" else args.filter}
 
 
 def _reproduce(args: argparse.Namespace) -> None:
     from maialens.paper.reproduce import reproduce
     from maialens.paper.settings import Settings
 
-    options = {"elo": args.elo, "device": args.device, "settings": Settings(seed=args.seed)}
+    options = {"device": args.device, "settings": Settings(seed=args.seed), **_read_options(args)}
     results = reproduce(args.out, args.model, args.games, args.evals, **options)
     steering = results["steering"]
     print(f"{results['model']['name']}, {steering['n_positions']} held-out positions:")
-    for label, effect in (
-        ("the square's feature", steering["feature"]),
-        ("random features", steering["random"]),
-    ):
+    for key, label in (("feature", "the square's feature"), ("random", "a random feature")):
+        effect = steering[key]
         print(
-            f"  {label:21} fixes {effect['fixed']:.0%} of wrong moves, keeps {effect['kept']:.0%} "
-            f"of right ones, transition {effect['shift']:+.2f} levels earlier"
+            f"  {label:20} fixes {effect['fixed']:.0%} of wrong moves, keeps {effect['kept']:.0%} "
+            f"of right ones; transition {effect['shift']:+.2f} levels earlier"
         )
-    print(f"Report: {args.out / 'report.html'}")
+    print(f"Report: {Path(args.out, 'report.html')}")
 
 
 def _read(args: argparse.Namespace) -> None:
     from maialens import Positions
 
-    options = {"speed": args.speed, "balance": args.balance, "elo": args.elo}
-    for chunk in Positions.stream(
-        args.files, filter=None if args.filter == "none" else args.filter, **options
-    ):
-        for row in (
-            zip(chunk.fens, chunk.moves, chunk.elo, chunk.opponent_elo, strict=True)
-            if args.list
-            else ()
-        ):
-            print(*("" if cell is None else cell for cell in row), sep=",")
+    for index, chunk in enumerate(Positions.stream(args.files, **_read_options(args))):
+        if args.list:
+            chunk.to_frame().to_csv(sys.stdout, header=index == 0, index=False)
     print(chunk.report, file=sys.stderr if args.list else sys.stdout)

@@ -13,6 +13,7 @@ def progress_bar(description: str, total: int | None, unit: str, *, show: bool =
         unit=unit,
         unit_scale=unit == "B",
         delay=1.5,
+        miniters=0,
         mininterval=0.2 if sys.stderr.isatty() else 5,
         disable=not show,
     )

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from maialens.board.positions import Positions
 from maialens.downloads import fetch
 from maialens.files import PathLike
-from maialens.hooks.layers import board_point
+from maialens.hooks.layers import board_point, module_list
 from maialens.hooks.point import Point
 from maialens.hooks.staged import Stage, default_device
 from maialens.model.chess_model import ChessBatch, ChessModel, ChessOutput
@@ -31,6 +31,17 @@ class Maia1Config:
     d_squeeze: int = 8
     n_layers: ClassVar[int] = 0
     """It has no transformer blocks."""
+
+
+class Maia1Batch(ChessBatch):
+    def check_comparable(self, other: Self) -> None:
+        super().check_comparable(other)
+        ours, theirs = (batch.positions.history(1)[2] for batch in (self, other))
+        if (ours != theirs).any():
+            raise ValueError(
+                "One board of a pair has its history and the other has none, and Maia-1 would be "
+                "patched with that difference too. Use positions.without_history()."
+            )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,7 +87,7 @@ class Trunk(nn.Module):
         super().__init__()
         self.stem = Conv(encoding.N_PLANES, cfg.n_channels)
         self.hook_stem = board_point(cfg.n_channels)
-        self.blocks = nn.ModuleList(ExcitedBlock(cfg) for _ in range(cfg.n_cnn_blocks))
+        self.blocks = module_list(ExcitedBlock(cfg) for _ in range(cfg.n_cnn_blocks))
         self.hook_out = board_point(cfg.n_channels)
 
     def stages(self) -> list[Stage]:
@@ -84,10 +95,11 @@ class Trunk(nn.Module):
         return [self.stem, torch.relu, self.hook_stem, *blocks, self.hook_out]
 
 
-class HookedMaia1(ChessModel[ChessBatch, Maia1Output]):
-    """One Maia-1 network. It reads a position's history where there is one, and never its ratings."""
+class HookedMaia1(ChessModel[Maia1Batch, Maia1Output]):
+    """One Maia-1 network. It reads a position's history, if any, and never its ratings."""
 
     names: ClassVar[tuple[str, ...]] = tuple(released.SHA256)
+    batch_type = Maia1Batch
     default_elo = 1500
     policy_places: Tensor
 
@@ -144,17 +156,17 @@ class HookedMaia1(ChessModel[ChessBatch, Maia1Output]):
         blocks = range(self.cfg.n_cnn_blocks)
         return ["cnn.hook_stem", *(f"cnn.blocks.{block}.hook_resid_post" for block in blocks)]
 
-    def encode(self, positions: Positions) -> ChessBatch:
-        return ChessBatch(
+    def encode(self, positions: Positions) -> Maia1Batch:
+        return Maia1Batch(
             legal=self._tensor(positions.legal_mask()),
             positions=positions,
             planes=self._tensor(encoding.planes(positions)),
         )
 
-    def stages(self, batch: ChessBatch) -> list[Stage]:
+    def stages(self, batch: Maia1Batch) -> list[Stage]:
         return [self.hook_board, *self.cnn.stages(), partial(self._heads, batch)]
 
-    def _heads(self, batch: ChessBatch, x: Features) -> Maia1Output:
+    def _heads(self, batch: Maia1Batch, x: Features) -> Maia1Output:
         policy = self.policy_head(self.hook_policy_hidden(self.policy_hidden(x).relu())).flatten(1)
         logits = policy.index_select(1, self.policy_places)
         king_at_home = batch.planes[:, _MY_KING, 0, chess.square_file(chess.E1)].bool()

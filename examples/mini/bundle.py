@@ -20,11 +20,14 @@ from maialens.files import atomic, zstd
 from maialens.paper.cases import with_threats
 from maialens.progress import progress_bar
 
-# Like Maia-2, mini never saw the first ten plies, so a game opens with one of these.
-OPENINGS = """e4 e5 Nf3 Nc6 Bc4 | e4 e5 Nf3 Nc6 Bb5 | e4 e5 Nf3 Nc6 d4 | e4 e5 Nf3 d6 | e4 e5 Nf3 Nf6
-| e4 e5 Nc3 | e4 e5 Bc4 | e4 e5 f4 | e4 c5 Nf3 d6 | e4 c5 Nf3 Nc6 | e4 c5 Nc3 | e4 e6 d4 d5 | e4 e6 Nf3
-| e4 c6 d4 d5 | e4 d5 exd5 Qxd5 | e4 d6 d4 Nf6 | e4 g6 d4 Bg7 | d4 d5 c4 e6 | d4 d5 c4 c6 | d4 d5 Bf4
-| d4 d5 Nf3 Nf6 | d4 d5 e3 | d4 Nf6 c4 g6 | d4 Nf6 c4 e6 | d4 e6 | c4 e5 Nc3 | Nf3 d5 g3"""
+# Like Maia-2, mini never saw the first ten plies, so each game is set going with one of these.
+OPENINGS = """
+    e4 e5 Nf3 Nc6 Bc4 | e4 e5 Nf3 Nc6 Bb5 | e4 e5 Nf3 Nc6 d4 | e4 e5 Nf3 d6 | e4 e5 Nf3 Nf6
+    | e4 e5 Nc3 | e4 e5 Bc4 | e4 e5 f4 | e4 c5 Nf3 d6 | e4 c5 Nf3 Nc6 | e4 c5 Nc3 | e4 e6 d4 d5
+    | e4 e6 Nf3 | e4 c6 d4 d5 | e4 d5 exd5 Qxd5 | e4 d6 d4 Nf6 | e4 g6 d4 Bg7 | d4 d5 c4 e6
+    | d4 d5 c4 c6 | d4 d5 Bf4 | d4 d5 Nf3 Nf6 | d4 d5 e3 | d4 Nf6 c4 g6 | d4 Nf6 c4 e6 | d4 e6
+    | c4 e5 Nc3 | Nf3 d5 g3
+"""
 LAST_PLY = 140
 HOPELESS = -0.95
 
@@ -74,7 +77,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="mini")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--games", type=int, default=2400)
+    parser.add_argument("--games", type=int, default=2750)
     args = parser.parse_args()
 
     engine, path = Stockfish(), args.out / "games.pgn.zst"

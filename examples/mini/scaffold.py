@@ -23,7 +23,7 @@ from maialens.model.maia import HookedMaia
 
 MINI = MaiaConfig(n_channels=64, n_cnn_blocks=4, d_model=400, n_heads=5, d_mlp=400, d_skill=16)
 
-# The stream's directions: 64 for each head's mixture, 64 for a token's own channel, 8 for its place.
+# The stream has 64 directions for each mixture, 64 for a token's own channel, 8 for its place.
 N_READ = 64 * (MINI.n_heads + 1)
 NORM = MINI.d_model**0.5
 SKILL = torch.linspace(-1, 1, N_LEVELS)

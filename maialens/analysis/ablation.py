@@ -10,7 +10,7 @@ from jaxtyping import Int
 from torch import Tensor
 
 from maialens.analysis.directions import Direction
-from maialens.analysis.sites import Over, Where, sites_in
+from maialens.analysis.sites import Groups, Over, Where, sites_in
 from maialens.analysis.sweeps import Model, sweep_runs
 from maialens.hooks import edits
 from maialens.hooks.edits import Each, Edit
@@ -32,6 +32,7 @@ def ablate(
     reference: Any = None,
     hold_rating: bool = True,
     seed: int = 0,
+    groups: Groups = None,
 ) -> Result:
     """Ablate each site, or the component along a direction. `.change()` gives the effects.
 
@@ -42,6 +43,7 @@ def ablate(
         reference: By default, `positions` themselves.
         hold_rating: When resampling, run the other position at this one's ratings, so that only
             the board is ablated.
+        groups: Ablate these sets of cells instead, each all at once.
 
     >>> ablate(model, positions, "z", how="zero").change().axes
     ('layer', 'head')
@@ -51,7 +53,7 @@ def ablate(
         hook, over = model.point(direction.hook_name).name, over or ()
     with sites_in(model, hook, over) as sites:
         runs = Runs(model, positions)
-        stand_in = lru_cache(1)(_stand_ins(runs, how, reference, hold_rating, seed))
+        stand_in = lru_cache(2)(_stand_ins(runs, how, reference, hold_rating, seed))
 
         def edit(**cell: Any) -> Edit:
             name, index = sites.locate(runs.batch, cell)
@@ -60,7 +62,7 @@ def ablate(
                 return direction.remove(value, **index)
             return edits.replace(name, 0.0 if value is None else value, **index)
 
-        return sweep_runs(runs, edit, sites.axes, metric)
+        return sweep_runs(runs, *sites.plan(edit, groups), metric)
 
 
 def _stand_ins(

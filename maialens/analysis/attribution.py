@@ -6,13 +6,14 @@ Integrated gradients average that gradient along the way from one activation to 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from maialens.analysis.patching import Pair, PatchDirection
+from maialens.analysis.patching import Pair, PatchDirection, patch
 from maialens.analysis.sites import Over, Where, sites_in
 from maialens.analysis.sweeps import Model
 from maialens.hooks import edits
@@ -26,13 +27,13 @@ from maialens.measure.result import Result
 class Attribution(Result):
     """Estimates of what `patch` would give."""
 
-    _patch_cells: Callable[[list[dict[str, Any]]], Result]
+    _patch: Callable[..., Result]
 
     def verify(self, k: int = 10) -> pd.DataFrame:
         """The `k` largest estimated changes, beside what really patching those sites gives."""
         top = self.top(k)
-        cells = top.index.to_frame().to_dict("records") if self.axes else [{}]
-        real = self._patch_cells(cells).change().summary().set_axis(top.index)
+        cells = {rank: [label if self.axes else ()] for rank, label in enumerate(top.index)}
+        real = self._patch(groups=cells).change().summary().set_axis(top.index)
         return pd.concat(
             [top["mean"].rename("estimate"), real.rename(columns={"mean": "patched"})], axis=1
         )
@@ -59,11 +60,8 @@ def attribution_patch(
         raise ValueError(f"steps={steps} must be 1 or more, or None for the plain gradient.")
     metric = as_metric(metric)
 
-    def make_pair() -> Pair:
-        return Pair.of(Runs(model, clean), Runs(model, corrupt), direction)
-
     with sites_in(model, hook, over) as sites:
-        pair = make_pair()
+        pair = Pair.of(Runs(model, clean), Runs(model, corrupt), direction)
         score = metric.bind(pair.clean.clean)
         before, after = pair.base.activations(sites.names), pair.source.activations(sites.names)
         if steps is None:
@@ -80,16 +78,8 @@ def attribution_patch(
     estimate = Result.of(
         metric.name, values, pair.base.batch.game, sites.axes, unedited=unedited, source=source
     )
-
-    def patch_cells(cells: list[dict[str, Any]]) -> Result:
-        with sites_in(model, hook, over) as sites:
-            pair = make_pair()
-            patch = pair.patcher(sites)
-            return pair.sweep(
-                lambda rank: patch(**cells[rank]), {"rank": range(len(cells))}, metric
-            )
-
-    return Attribution(estimate.data, patch_cells)
+    really = partial(patch, model, clean, corrupt, hook, over, metric, direction=direction)
+    return Attribution(estimate.data, really)
 
 
 def _mean_slope(

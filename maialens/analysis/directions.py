@@ -44,7 +44,8 @@ class Direction:
         )
 
     def __repr__(self) -> str:
-        return f"Direction({self.hook_name!r}, shape {tuple(self.vector.shape)}, length {self.vector.norm():.3g})"
+        shape, length = tuple(self.vector.shape), self.vector.norm()
+        return f"Direction({self.hook_name!r}, shape {shape}, length {length:.3g})"
 
 
 @torch.no_grad()

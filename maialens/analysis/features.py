@@ -43,15 +43,11 @@ def top_positions(
     chosen = feature_indices(sae, Each(range(sae.cfg.d_sae) if features is None else features))
     best, kept = torch.empty(0, len(chosen)), None
     rows = torch.empty(0, len(chosen), dtype=torch.long)
-    whole = isinstance(positions, Positions)
-    with progress_bar(
-        "Finding top positions", len(positions) if whole else None, "position"
-    ) as bar:
-        for part in (
-            part
-            for chunk in ([positions] if whole else positions)
-            for part in chunk.batches(_ROWS_AT_ONCE)
-        ):
+    chunks, total = (
+        ([positions], len(positions)) if isinstance(positions, Positions) else (positions, None)
+    )
+    with progress_bar("Finding top positions", total, "position") as bar:
+        for part in (part for chunk in chunks for part in chunk.batches(_ROWS_AT_ONCE)):
             pool = Positions.concat([part] if kept is None else [kept, part])
             new_rows = torch.arange(len(pool) - len(part), len(pool))[:, None].expand(
                 -1, len(chosen)

@@ -13,7 +13,7 @@ from maialens.hooks.runs import Runs
 from maialens.hooks.splice import SAE, is_pooled, with_frozen
 from maialens.measure import metrics
 from maialens.measure.metrics import MetricLike, as_metric
-from maialens.measure.result import Result
+from maialens.measure.result import Axes, Result
 from maialens.model.cache import MaiaCache
 from maialens.model.maia import HookedMaia
 from maialens.sae.features import decoder_rows
@@ -46,6 +46,7 @@ def logit_attribution(
             f"{model.name} has no additive stream to attribute. Use logit_lens or ablate."
         )
     layers = range(model.cfg.n_layers)
+    axes: Axes
     if not isinstance(by, str):
         names, axes = [model.sae_point(by).name], {"feature": range(by.cfg.d_sae)}
     elif by in _UNITS:
@@ -67,6 +68,7 @@ def logit_attribution(
     parts = []
     for rows in model.row_slices(len(batch)):
         output, cache = model.run_with_cache(batch[rows], names + _NORMS)
+        assert isinstance(cache, MaiaCache)
         move, other = (None if m is None else m[rows].to(model.device) for m in given)
         move = output.top_index if move is None else move
         direction, bias = cache.logit_direction(move, other)

@@ -1,5 +1,6 @@
 """Activation patching: give one run an activation from another, a site at a time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal, Self
@@ -7,12 +8,11 @@ from typing import Any, Literal, Self
 from torch import Tensor
 
 from maialens.analysis.levels import runs_by_rating
-from maialens.analysis.sites import Over, Sites, Where, sites_in
+from maialens.analysis.sites import Groups, Over, Sites, Where, sites_in
 from maialens.analysis.sweeps import Model, sweep_runs
 from maialens.board.ratings import Ratings
 from maialens.hooks import edits
-from maialens.hooks.contract import Output
-from maialens.hooks.edits import Each, Edit
+from maialens.hooks.edits import Each, Edit, Edits
 from maialens.hooks.runs import Runs
 from maialens.measure.metrics import MetricLike
 from maialens.measure.result import Axes, Result
@@ -42,22 +42,21 @@ class Pair:
         clean.batch.check_comparable(corrupt.batch)
         return cls(corrupt, clean, clean) if direction == "denoise" else cls(clean, corrupt, clean)
 
-    def sweep(self, edit: Any, over: Axes, metric: MetricLike) -> Result:
-        outputs: dict[str, Output] = {"reference": self.clean.clean, "source": self.source.clean}
-        return sweep_runs(self.base, edit, over, metric, **outputs)
+    def sweep(self, edit: Callable[..., Edits], over: Axes, metric: MetricLike) -> Result:
+        return sweep_runs(
+            self.base, edit, over, metric, reference=self.clean.clean, source=self.source.clean
+        )
 
-    def patcher(self, sites: Sites) -> Any:
-        """From a cell of the sites' grid to the edit that patches it."""
-
-        @lru_cache(1)
+    def patch(self, sites: Sites, metric: MetricLike, groups: Groups) -> Result:
+        @lru_cache(2)
         def source_at(name: str) -> Tensor:
             return self.source.activations([name])[name]
 
-        def patch(**cell: Any) -> Edit:
+        def edit(**cell: Any) -> Edit:
             name, index = sites.locate(self.base.batch, cell)
             return edits.replace(name, Each(source_at(name)), **index)
 
-        return patch
+        return self.sweep(*sites.plan(edit, groups), metric)
 
 
 def patch(
@@ -69,8 +68,9 @@ def patch(
     metric: MetricLike = None,
     *,
     direction: PatchDirection = "denoise",
+    groups: Groups = None,
 ) -> Result:
-    """Patch each site between pairs of positions. `.normalized()` gives each site's share of the gap.
+    """Patch each site between pairs of positions. `.normalized()` gives shares of the gap.
 
     Args:
         hook: Which activations; see `maialens.analysis.sites`. By default every head's `z`, or
@@ -78,10 +78,11 @@ def patch(
         over: Their axes that get a cell each. By default the heads, neurons, features, squares or
             tokens, whichever they have first.
         metric: By default, the log-odds of the clean run's top move.
+        groups: Patch these sets of cells instead, each all at once: `{"top": result.top(3)}`.
     """
     with sites_in(model, hook, over) as sites:
         pair = Pair.of(Runs(model, clean), Runs(model, corrupt), direction)
-        return pair.sweep(pair.patcher(sites), sites.axes, metric)
+        return pair.patch(sites, metric, groups)
 
 
 def patch_ratings(
@@ -94,6 +95,7 @@ def patch_ratings(
     clean_elo: Ratings = 2000,
     corrupt_elo: Ratings = 1000,
     direction: PatchDirection = "denoise",
+    groups: Groups = None,
 ) -> Result:
     """`patch`, between the same boards at two ratings: which heads carry the difference?
 
@@ -105,4 +107,4 @@ def patch_ratings(
     with sites_in(model, hook, over) as sites:
         clean, corrupt = runs_by_rating(model, positions, [(clean_elo,) * 2, (corrupt_elo,) * 2])
         pair = Pair.of(clean, corrupt, direction)
-        return pair.sweep(pair.patcher(sites), sites.axes, metric)
+        return pair.patch(sites, metric, groups)

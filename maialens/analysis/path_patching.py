@@ -59,9 +59,7 @@ def path_patch(
             receivers, [edits.replace(sender, Each(sent[sender]), head=head), *changes]
         )
 
-    def path(
-        layer: int, head: int, to_layer: int | None = None, to_head: int | None = None
-    ) -> list[Edit]:
+    def path(layer: int, head: int, to_layer: int | None = None, to_head: int = 0) -> list[Edit]:
         if to_layer is None:
             arrived = received(layer, head, (model.residual_streams[-1],))
             return [edits.replace(name, Each(value)) for name, value in arrived.items()]

@@ -57,7 +57,9 @@ class Probe:
             raise ValueError(f"Name one of the probe's concepts: {', '.join(names)}.")
         if self.auc.count().sel(concept=concept, labels="true") == 0:
             raise ValueError(f"{concept} had too few examples to learn. Use more positions.")
-        vector = self.network[0].weight[names.index(concept)].view_as(self._like.vector)
+        vector = self.network.get_parameter("0.weight")[names.index(concept)].view_as(
+            self._like.vector
+        )
         return Direction(self._like.hook_name, vector, self._like.fingerprint).unit
 
     def __repr__(self) -> str:
@@ -71,7 +73,7 @@ def train_probe(
     hook: HookName | None = None,
     cfg: ProbeTraining | None = None,
 ) -> Probe:
-    """Train a probe for some concepts, and its control, at any hook point (the last stream's by default)."""
+    """Train a probe and its control at any hook point; by default, the last residual stream."""
     runs = Runs(model, positions)
     return _probe(runs, _labelled(runs.batch, concepts), hook, cfg or ProbeTraining())
 
@@ -144,9 +146,10 @@ def _fit(
     mean, spread = x.mean(0), x.var(0).mean().sqrt().clamp(min=1e-12)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(cfg.seed)
-        layers: list[nn.Module] = [nn.Linear(x.shape[1], cfg.hidden or y.shape[1])]
-        layers += [nn.ReLU(), nn.Linear(cfg.hidden, y.shape[1])] if cfg.hidden else []
-    network, scaled = nn.Sequential(*layers).to(x.device), (x - mean) / spread
+        first = nn.Linear(x.shape[1], cfg.hidden or y.shape[1])
+        rest = [nn.ReLU(), nn.Linear(cfg.hidden, y.shape[1])] if cfg.hidden else []
+    network, scaled = nn.Sequential(first, *rest).to(x.device), (x - mean) / spread
+    matrices = [weight for weight in network.parameters() if weight.ndim == 2]
     optimizer = torch.optim.LBFGS(
         network.parameters(),
         max_iter=cfg.max_iterations,
@@ -156,7 +159,7 @@ def _fit(
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        penalty = sum(layer.weight.square().sum() for layer in layers[::2]) / (2 * cfg.C)
+        penalty = sum(matrix.square().sum() for matrix in matrices) / (2 * cfg.C)
         total = (
             F.binary_cross_entropy_with_logits(network(scaled), y, reduction="sum") + penalty
         ) / len(x)
@@ -165,7 +168,6 @@ def _fit(
 
     optimizer.step(loss)
     optimizer.zero_grad()
-    first = network.requires_grad_(False)[0]
-    first.weight /= spread
-    first.bias -= first.weight @ mean
+    network.requires_grad_(False)
+    first.bias.sub_(first.weight.div_(spread) @ mean)
     return network

@@ -26,7 +26,7 @@ def removal_saliency(model: Model, positions: Any, metric: MetricLike = None) ->
     Histories are dropped throughout, since an altered board has none.
     """
     metric, positions = as_metric(metric), model.to_tokens(positions).positions
-    bare = positions.with_boards(positions.boards)
+    bare = positions.without_history()
     original = model(bare)
     score, needed = metric.bind(original), metric.needs_legal(original).cpu().numpy()
     before = score(original).cpu().numpy()

@@ -2,16 +2,18 @@
 
 A `hook` is one of:
 
-| given | sites | first axis |
-|---|---|---|
-| `"z"`, `"resid_pre"`, `"pattern"`, `"q_skill"`, `"post"`, ... | that point in every block | `layer` |
-| `"cnn"`, `"cnn.hidden"`, `"cnn.resid_pre"` | that point in every CNN block (`"cnn"`: its output) | `block` |
-| a full name, `"pooled"`, `("z", 0)` | that one point | |
-| a list of those | each of them | `hook` |
-| an SAE | its features, attached with the error term | |
+- a kind such as `"z"`, `"resid_pre"`, `"pattern"`, `"q_skill"` or `"post"`: that point in every
+  block, along an axis `layer`;
+- `"cnn"` (each block's output), `"cnn.hidden"` or `"cnn.resid_pre"`: along an axis `block`;
+- one hook point, such as `"cnn.hook_out"`, `"pooled"` or `("z", 0)`;
+- a list of hook points: along an axis `hook`;
+- an SAE: its features, attached with the error term.
 
 `over` names further axes of those points (`token`, `head`, `neuron`, `feature`, `channel`, `query`,
 `square`, ...), or maps names to the labels wanted. Squares are those of the real board.
+
+`groups` edits several sites at once instead of each alone. It maps a name to some cells of the
+grid: rows of a result's `.top()`, or labels such as `[(0, 3), (1, 2)]` for layer and head.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,19 +22,21 @@ from typing import Any
 
 import chess
 import numpy as np
+import pandas as pd
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from maialens.analysis.sweeps import Model
 from maialens.board.plies import mover_square
-from maialens.hooks.edits import Each, Index
+from maialens.hooks.edits import Each, Edit, Edits, Index
 from maialens.hooks.names import HookName, UnknownHookError
 from maialens.hooks.point import Point
 from maialens.hooks.splice import SAE, hook_name_of
 
 Where = HookName | list[HookName] | SAE | None
 Over = str | Sequence[str] | Mapping[str, Any] | None
+Groups = Mapping[Any, Any] | None
 
 _DEFAULT_AXES = ("head", "neuron", "feature", "square", "token")
 
@@ -64,11 +68,33 @@ class Sites:
         index = dict(cell)
         point = self.points[index.pop(self.hook_axis) if self.hook_axis else None]
         if "square" in index:
-            square = mover_square(
-                chess.parse_square(index.pop("square")), batch.positions.white_to_move
-            )
+            real = np.full(len(batch), chess.parse_square(index.pop("square")))
+            square = batch.positions.real_squares(real)
             index |= {"rank": Each(square // 8), "file": Each(square % 8)}
         return point.name, index
+
+    def plan(
+        self, edit: Callable[..., Edit], groups: Groups
+    ) -> tuple[Callable[..., Edits], Mapping[str, list[Any]]]:
+        """A sweep's edit and grid: for each site alone, or for each group of them."""
+        if groups is None:
+            return edit, self.axes
+        cells = {name: self._cells(group) for name, group in groups.items()}
+        return lambda group: [edit(**cell) for cell in cells[group]], {"group": list(cells)}
+
+    def _cells(self, group: Any) -> list[dict[str, Any]]:
+        labels = group.index if isinstance(group, pd.DataFrame | pd.Series) else group
+        rows = [label if isinstance(label, tuple | list) else (label,) for label in labels]
+        named = [name for name in getattr(labels, "names", ()) if name] or list(self.axes)
+        if named != list(self.axes) or any(len(row) != len(named) for row in rows):
+            raise ValueError(f"A group's cells must be labelled by {', '.join(self.axes)}.")
+        return [
+            {
+                axis: _labels(axis, label, self.axes)[0]
+                for axis, label in zip(named, row, strict=True)
+            }
+            for row in rows
+        ]
 
     def reduce(
         self, tensors: Mapping[str, Tensor], batch: Any, how: Callable[..., Tensor] = torch.sum

@@ -11,9 +11,9 @@ import xarray as xr
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from maialens.analysis.levels import ALL_LEVELS, elo_of, runs_by_level, runs_by_rating
+from maialens.analysis.levels import ALL_LEVELS, runs_by_level, runs_by_rating
 from maialens.analysis.sweeps import Model, sweep_runs
-from maialens.board.ratings import N_LEVELS
+from maialens.board.ratings import LEVEL_ELOS, N_LEVELS
 from maialens.hooks import edits
 from maialens.measure import metrics
 from maialens.measure.metrics import MetricLike, MoveSets, as_metric
@@ -67,11 +67,11 @@ class SkillSweep:
         )
 
     def transition_points(self, best_moves: MoveSets) -> Result:
-        """The level from which the top move is always among these; 11 if it is wrong at level 10."""
+        """The level from which the top move is always among these; 11 if not at level 10."""
         return transition_points(self.measure(metrics.best_move_rate(best_moves)))
 
     def is_transitional(self, best_moves: MoveSets) -> Result:
-        """1 where the top move is wrong at every level below some level, and right from there up."""
+        """1 where the top move is wrong below some level, and right from there up."""
         right = self.measure(metrics.best_move_rate(best_moves))
         point = transition_points(right).data
         clean_step = (
@@ -93,7 +93,8 @@ class SkillSweep:
     def __repr__(self) -> str:
         first_few = SkillSweep({level: output[:5] for level, output in self.outputs.items()})
         n_positions = len(next(iter(self.outputs.values())))
-        return f"SkillSweep: top moves of {n_positions:,} positions\n{first_few.top_move.to_pandas().to_string()}"
+        table = first_few.top_move.to_pandas().to_string()
+        return f"SkillSweep: top moves of {n_positions:,} positions\n{table}"
 
 
 @torch.no_grad()
@@ -103,7 +104,8 @@ def skill_sweep(model: Model, positions: Any, levels: Iterable[int] = ALL_LEVELS
     >>> skill_sweep(model, positions).prob().axes
     ('level',)
     """
-    levels, outputs = list(levels), {}
+    levels = list(levels)
+    outputs: dict[int, ChessOutput] = {}
     for level, runs in runs_by_level(model, positions, levels):
         n_bytes = len(runs.batch) * (len(levels) - len(outputs)) * _BYTES_PER_OUTPUT
         require_memory(
@@ -136,8 +138,8 @@ def rating_grid(model: Model, positions: Any, metric: MetricLike = None) -> Resu
 
     Its reference run has both players at level 10.
     """
-    metric, top = as_metric(metric), elo_of(ALL_LEVELS[-1])
-    pairs = [(top, top), *product(map(elo_of, ALL_LEVELS), repeat=2)]
+    metric, top = as_metric(metric), LEVEL_ELOS[-1]
+    pairs = [(top, top), *product(LEVEL_ELOS, LEVEL_ELOS)]
     all_runs = runs_by_rating(model, positions, pairs)
     reference = next(all_runs)
     score = metric.bind(reference.clean)

@@ -27,14 +27,14 @@ class Shift:
         self._up = offsets.clip(min=0).astype(np.uint64)
         self._down = (-offsets).clip(min=0).astype(np.uint64)
         self._landing = np.array(
-            [[union(FILE[max(file, 0) : 8 + min(file, 0)])] for file, _ in steps]
+            [union(FILE[max(file, 0) : 8 + min(file, 0), None]) for file, _ in steps]
         )
 
     def __call__(self, squares: Squares) -> UInt64[np.ndarray, "step position"]:
         return (squares << self._up >> self._down) & self._landing
 
 
-def union(sets: Squares) -> Squares | np.uint64:
+def union(sets: Squares) -> Squares:
     """The union over the first axis."""
     return np.bitwise_or.reduce(sets)
 
@@ -120,7 +120,7 @@ class Bitboards:
         return replace(self, en_passant=np.zeros_like(self.en_passant)).flipped()
 
     def my_attacks(self) -> UInt64[np.ndarray, "16 position"]:
-        """The squares that I attack along each direction and jump: one attacker in each, at most."""
+        """The squares that I attack along each direction and jump: each by one piece at most."""
         lines = slide(self.sliders & self.mine, self.empty) | step(self.kings & self.mine)
         forward = [NORTH_EAST, NORTH_WEST]
         lines[forward] |= step(self.pawns & self.mine)[forward]

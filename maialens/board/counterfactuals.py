@@ -83,7 +83,8 @@ def without_each_piece(
 
     Yields the whole batch, the rows that were altered, and the squares that were emptied.
     """
-    boards, options = positions.boards, []
+    boards = positions.boards
+    options: list[list[tuple[chess.Square, chess.Board]]] = []
     for board, flags in zip(boards, keep, strict=True):
         kept = [move for move in board.legal_moves if flags[plies.move_index(move, board.turn)]]
         options.append([])

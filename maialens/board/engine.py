@@ -92,7 +92,7 @@ class Stockfish:
         return [known[key] for key in keys]
 
     def _cached(self, keys: set[str]) -> dict[str, dict[str, Any]]:
-        known = {}
+        known: dict[str, dict[str, Any]] = {}
         for path in self.cache.glob("*.json"):
             stored = read_json(path)
             known |= {

@@ -12,7 +12,7 @@ TOLERANCE = 30
 """Centipawns within which a move is as good as the best, and beyond which it is a mistake."""
 
 MATE = 100_000
-"""The score of mate on the board. Each move until then takes 1 off, so all mates are about equal."""
+"""The score of mate. Each move until then takes 1 off, so all mates are about equal."""
 
 
 @dataclass(frozen=True)

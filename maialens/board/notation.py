@@ -70,7 +70,8 @@ def _parse_fen(fen: str) -> chess.Board:
         board = chess.Board(fen)
     except ValueError as error:
         raise ValueError(
-            f"{fen[:100]!r} is not a FEN ({str(error).split(':')[0]}). One looks like {chess.STARTING_FEN!r}."
+            f"{fen[:100]!r} is not a FEN ({str(error).split(':')[0]}). "
+            f"One looks like {chess.STARTING_FEN!r}."
         ) from None
     # python-chess would assume White to move and no castling, which changes the answer.
     if len(fen.split()) < 4:
@@ -84,7 +85,7 @@ def _parse_fen(fen: str) -> chess.Board:
 
 
 def parse_move(board: chess.Board, given: object) -> chess.Move:
-    """A legal move from SAN, UCI or a `chess.Move`. Castling comes back as `e1g1`, however given."""
+    """A legal move from SAN, UCI or a `chess.Move`. Castling always comes back as `e1g1`."""
     for text in _spellings(str(given)):
         try:
             if move := board.parse_san(text):

@@ -1,6 +1,7 @@
 """Between real boards and rows of an array. This is the one place that mirrors for Black."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 
 import chess
@@ -90,6 +91,9 @@ def _game_id(game: Sequence[Snapshot]) -> int:
 
 def stable_id(value: object) -> int:
     """A 63-bit number that depends on the value's text alone, in every process."""
+    # An id that `Positions.to_frame` wrote stands for itself, so a game stays in its split.
+    if isinstance(value, str) and re.fullmatch("g[0-7][0-9a-f]{15}", value):
+        return int(value[1:], 16)
     return int.from_bytes(hashlib.blake2b(str(value).encode(), digest_size=8).digest()) >> 1
 
 

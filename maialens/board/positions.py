@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import chess
 import numpy as np
@@ -20,6 +20,9 @@ from maialens.board.reading.records import ReadReport
 from maialens.board.reading.stream import Format, Source, read_chunks
 from maialens.board.splits import split_by_game
 from maialens.board.vocabulary import N_MOVES, NO_MOVE
+
+if TYPE_CHECKING:
+    import pandas
 
 HISTORY = 7
 """How many earlier boards a position keeps, for models that read them."""
@@ -85,7 +88,7 @@ class Positions:
 
     @classmethod
     def from_file(cls, source: Source, **options: Any) -> Self:
-        """All the positions of a file, of several, or of a data frame, with the options of `stream`.
+        """All the positions of a file, of several, or of a data frame. See `stream`.
 
         `.report` says how many games and positions were kept, and why the rest were not.
         """
@@ -154,14 +157,18 @@ class Positions:
         per_position = ("_rows", "elo", "opponent_elo", "_best_moves")
         return replace(self, **{name: getattr(self, name)[index] for name in per_position})
 
+    def __iter__(self) -> Iterator[Self]:
+        return self.batches(1)
+
     def __repr__(self) -> str:
         if len(self) == 1:
-            return f"Positions({self.fens[0]!r}, elo={self.elo[0]}, opponent_elo={self.opponent_elo[0]})"
+            elos = f"elo={self.elo[0]}, opponent_elo={self.opponent_elo[0]}"
+            return f"Positions({self.fens[0]!r}, {elos})"
         ratings = f", elo {self.elo.min()}-{self.elo.max()}" if len(self) else ""
         return f"Positions({len(self):,} from {len(np.unique(self.game)):,} games{ratings})"
 
     def with_elo(self, elo: Ratings, opponent_elo: Ratings | None = None) -> Self:
-        """The same boards with new ratings: `elo` for both players, unless `opponent_elo` is given."""
+        """New ratings for the same boards: `elo` for both, unless `opponent_elo` is given."""
         opponent_elo = elo if opponent_elo is None else opponent_elo
         return replace(
             self,
@@ -174,6 +181,25 @@ class Positions:
         other = self.from_fens(self.one_each(boards, "boards"), self.elo, self.opponent_elo)
         other._plies["game"][other._rows] = self.game
         return other
+
+    def without_history(self) -> Self:
+        """The same boards as bare FENs would give them. Only Maia-1 can tell the difference."""
+        table = self._plies[self._rows]
+        table["n_earlier"], table["repeated"] = 0, False
+        return replace(self, _plies=table, _rows=np.arange(len(self)))
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """A row for each position, which `from_file` reads back. Histories are left out."""
+        import pandas
+
+        columns = {"board": self.fens, "move": self.moves, "active_elo": self.elo}
+        columns |= {
+            "opponent_elo": self.opponent_elo,
+            "game_id": [f"g{game:016x}" for game in self.game],
+        }
+        if any(self._best_moves):
+            columns["best_moves"] = list(map(" ".join, self._best_moves))
+        return pandas.DataFrame(columns)
 
     def batches(self, size: int) -> Iterator[Self]:
         """Consecutive slices of at most `size` positions."""
@@ -224,7 +250,8 @@ class Positions:
 
     @property
     def in_opening(self) -> Bool[np.ndarray, " position"]:
-        """Whether each is from the first 10 plies. An EPD always claims to be, so its board counts too."""
+        """Whether each is from the first 10 plies."""
+        # A FEN without counters always claims to be, so the board must look like it too.
         vacated = np.bitwise_count(self.bitboards.empty & _HOME_RANKS)
         return (self.ply < FIRST_PLY) & (vacated <= FIRST_PLY)
 

@@ -11,7 +11,7 @@ from maialens.board.plies import stable_id
 def split_by_game(
     game: Int[np.ndarray, " position"], shares: Sequence[float], seed: int
 ) -> Int[np.ndarray, " position"]:
-    """Each position's part. It depends on its game and the seed alone, not on what else is there."""
+    """Each position's part. It depends on its game and the seed alone."""
     if len(shares) < 2 or min(shares) <= 0:
         raise ValueError(
             f"A split needs two or more positive shares, such as 0.8 and 0.2, not {shares}."

@@ -1,11 +1,22 @@
 """Hooked layers that several networks use."""
 
+from collections.abc import Iterable, Sequence
+from typing import TypeVar, cast
+
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from maialens.hooks.point import Point
+from maialens.hooks.point import Point, has_hooks
+
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+_WORTH_FOLDING = 8
+
+
+def module_list(modules: Iterable[ModuleT]) -> Sequence[ModuleT]:
+    """An `nn.ModuleList` whose members keep their type."""
+    return cast(Sequence[ModuleT], nn.ModuleList(modules))
 
 
 class LayerNorm(nn.Module):
@@ -28,12 +39,14 @@ class LayerNorm(nn.Module):
         return self.bias
 
     def forward(self, x: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch d_model"]:
-        normalized = F.layer_norm(x, self.weight.shape, eps=self.eps)
-        if self.hook_scale.hooked:
-            scale = (x.var(-1, correction=0, keepdim=True) + self.eps).sqrt()
-            # The ratio is exactly 1 unless a hook changes it, so caching changes no output.
-            normalized = normalized * (scale / self.hook_scale(scale))
-        return torch.addcmul(self.bias, self.hook_normalized(normalized), self.weight)
+        out = F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
+        if not (self.hook_scale.hooked or self.hook_normalized.hooked):
+            return out
+        centred = x - x.mean(-1, keepdim=True)
+        scale = (centred.square().mean(-1, keepdim=True) + self.eps).sqrt()
+        # Adding only the change keeps the output exact under a hook that just looks.
+        change = self.hook_normalized(centred / self.hook_scale(scale)) - centred / scale
+        return out + change * self.weight
 
 
 def board_point(n_channels: int) -> Point:
@@ -50,4 +63,10 @@ class ConvNorm(nn.Module):
         self.norm = nn.BatchNorm2d(n_out)
 
     def forward(self, x: Float[Tensor, "batch n_in 8 8"]) -> Float[Tensor, "batch n_out 8 8"]:
-        return self.norm(self.conv(x.contiguous(memory_format=torch.channels_last)))
+        x, norm = x.contiguous(memory_format=torch.channels_last), self.norm
+        if norm.training or len(x) < _WORTH_FOLDING or has_hooks(self.conv) or has_hooks(norm):
+            return norm(self.conv(x))
+        # Folded afresh in each call, so that it follows weights that have been edited.
+        gain = norm.weight * (norm.get_buffer("running_var") + norm.eps).rsqrt()
+        bias = norm.bias - norm.get_buffer("running_mean") * gain
+        return F.conv2d(x, self.conv.weight * gain[:, None, None, None], bias, padding=1)

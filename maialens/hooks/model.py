@@ -37,12 +37,12 @@ class HookedModel(ModelWithSAEs[BatchT, OutputT]):
 
     def add_hook(
         self, name: Any, hook: HookFn, dir: Literal["fwd", "bwd"] = "fwd", *args: Any, **kwargs: Any
-    ) -> None:  # type: ignore[override]
+    ) -> None:
         for full_name, fn in self._resolved([(name, hook)]):
             super().add_hook(full_name, fn, dir, *args, **kwargs)
 
     @contextmanager
-    def hooks(  # type: ignore[override]
+    def hooks(
         self,
         fwd_hooks: Sequence[Hook] = (),
         bwd_hooks: Sequence[Hook] = (),
@@ -50,22 +50,20 @@ class HookedModel(ModelWithSAEs[BatchT, OutputT]):
         clear_contexts: bool = False,
     ) -> Iterator[Self]:
         """Add hooks for a `with` block: edits, or pairs of a name (or predicate) and a function."""
-        forward, backward = self._resolved(fwd_hooks), self._resolved(bwd_hooks)
-        handles = [
-            (self.hook_dict[name], direction, self.hook_dict[name].add_hook(fn, direction))
-            for direction, hooks in (("fwd", forward), ("bwd", backward))
-            for name, fn in hooks
-        ]
+        forward, backward = (
+            [(self.hook_dict[name], fn) for name, fn in self._resolved(hooks)]
+            for hooks in (fwd_hooks, bwd_hooks)
+        )
+        handles = [(point, point.add_hook(fn, "fwd")) for point, fn in forward]
+        handles += [(point, point.add_hook(fn, "bwd")) for point, fn in backward]
         remove = True
         try:
             yield self
             remove = reset_hooks_end
         finally:
-            # By handle: TransformerLens goes by nesting depth, and would take hooks left on purpose.
-            for point, direction, handle in handles if remove else ():
-                handle.hook.remove()
-                listed = getattr(point, f"{direction}_hooks")
-                listed[:] = [other for other in listed if other is not handle]
+            # By handle: TransformerLens goes by nesting depth, and takes hooks left on purpose.
+            for point, handle in handles if remove else ():
+                point.remove(handle)
             if clear_contexts:
                 self.clear_contexts()
 
@@ -144,7 +142,7 @@ class HookedModel(ModelWithSAEs[BatchT, OutputT]):
                 output = output.detach()
         return output, self.cache_type(cache, self, batch, not remove_batch_dim)
 
-    def get_caching_hooks(  # type: ignore[override]
+    def get_caching_hooks(
         self,
         names_filter: NamesFilter = None,
         incl_bwd: bool = False,

@@ -8,7 +8,7 @@ import torch
 from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor, nn
-from transformer_lens.hook_points import HookPoint
+from transformer_lens.hook_points import HookPoint, LensHandle
 
 PLACE_AXES = ("token", "rank", "file")
 """Axes that say where an activation is. The others make up the vector at that place."""
@@ -51,6 +51,12 @@ class Point(HookPoint):
             result = super().__call__(activation.clone(memory_format=torch.contiguous_format))
             activation = self._checked(result, activation).to(activation)
         return activation if self.splice is None else self.splice(activation)
+
+    def remove(self, handle: LensHandle) -> None:
+        """Remove one hook, and no other."""
+        handle.hook.remove()
+        self.fwd_hooks = [other for other in self.fwd_hooks if other is not handle]
+        self.bwd_hooks = [other for other in self.bwd_hooks if other is not handle]
 
     def axis(self, name: str) -> int:
         if name not in self.sizes:

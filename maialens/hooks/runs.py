@@ -66,7 +66,7 @@ class Runs(Generic[BatchT, OutputT]):
         edits: Edits = (),
         read: Callable[[Tensor, Point], Tensor] = lambda activation, _: activation,
     ) -> dict[str, Tensor]:
-        """What `read` makes of the activations at some hook points, running no further than them."""
+        """What `read` makes of the activations at some hook points, running no further."""
         edits, wanted = self._checked(edits), self.model.hook_names(list(hook_names))
         start, stop = self._cut_for(edits, *wanted), self._cut_after(wanted)
         parts: dict[str, list[Tensor]] = {name: [] for name in wanted}
@@ -165,7 +165,7 @@ class Runs(Generic[BatchT, OutputT]):
 
     def _cut_for(self, edits: list[Edit], *also: str) -> str:
         """The last cut that is not after any of these hook points."""
-        touched = {edit.hook_name for edit in edits} | set(also)
+        touched = {str(edit.hook_name) for edit in edits} | set(also)
         if not touched:
             return next(iter(self._latest | self._given), self._cuts[0])
         order = list(self.model.hook_dict)

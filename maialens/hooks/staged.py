@@ -35,7 +35,7 @@ class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):
     batch_size: int = 256
     """How many rows run at once, wherever the library is free to choose."""
 
-    def to_tokens(self, inputs: Any) -> BatchT:
+    def to_tokens(self, inputs: Any, *args: Any, **options: Any) -> BatchT:
         """The inputs, encoded and on the model's device. A batch passes through."""
         raise NotImplementedError
 
@@ -121,7 +121,7 @@ class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):
         return any(map(has_hooks, self.mod_dict.values()))
 
     def row_slices(self, n_rows: int) -> list[slice]:
-        """A batch in pieces of bounded size; but whole for hooks, which may hold a value per row."""
+        """A batch in bounded pieces; but whole for hooks, which may hold a value per row."""
         size = n_rows if n_rows <= self.batch_size or self.is_observed else self.batch_size
         return [slice(start, start + size) for start in range(0, n_rows, size)]
 

@@ -7,11 +7,12 @@ about the top move of the reference run: the unedited one, or in patching the cl
 Any function from an output to a tensor of shape [position] is a metric too.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
@@ -21,8 +22,8 @@ from maialens.board.positions import Moves
 from maialens.hooks.contract import Output
 
 Score = Callable[[Any], Tensor]
-MoveSets = MoveLike | Sequence[MoveLike | Collection[MoveLike]] | Tensor | None
-"""Also a tensor: of policy indices [position], or a mask [position, move]."""
+MoveSets = Moves | Iterable[Collection[MoveLike]] | Tensor | None
+"""Also an array or tensor: of policy indices [position], or a mask [position, move]."""
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,8 @@ def value() -> Metric:
 def move_mask(reference: Any, moves: MoveSets) -> Bool[Tensor, "batch move"]:
     """The moves as flags over the policy. They must be legal in the reference run."""
     legal = reference.legal
+    if isinstance(moves, np.ndarray) and moves.dtype.kind in "iub":
+        moves = torch.tensor(moves)
     if moves is None or isinstance(moves, Tensor):
         given = reference.top_index if moves is None else moves.to(legal.device)
         mask = given if given.dtype == torch.bool else _one_hot(given, legal.shape[-1])

@@ -43,7 +43,9 @@ class Result:
         """From values of shape [position, *axes]."""
         grid = {axis: list(labels) for axis, labels in (axes or {}).items()}
         by_position = {"game": game} | {key: as_floats(value) for key, value in baselines.items()}
-        coords = grid | {key: ("position", value) for key, value in by_position.items()}
+        coords: dict[str, Any] = grid | {
+            key: ("position", value) for key, value in by_position.items()
+        }
         coords["position"] = np.arange(len(game))
         return cls(xr.DataArray(as_floats(values), coords, dims=("position", *grid), name=name))
 
@@ -138,7 +140,7 @@ class Result:
         return Result((self.change().data / gap).rename(f"share of the gap in {self.name}"))
 
     def summary(self, **interval_options: Any) -> pd.DataFrame:
-        """A row for each cell: its mean, the bounds of its interval, and the number of positions."""
+        """A row for each cell: its mean, its interval, and the number of positions."""
         bounds = self.interval(**interval_options)
         columns = {"mean": self.mean(), "low": bounds[0], "high": bounds[1], "n": self.count()}
         table = {name: column.to_numpy().ravel() for name, column in columns.items()}

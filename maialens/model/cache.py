@@ -44,7 +44,7 @@ class MaiaCache(Cache):
         bias = bias + direction @ model.ln_pooled.b + at_pooled @ model.ln_final.b
         return back_through(model.ln_final, at_pooled[:, None] / model.cfg.n_ctx), bias
 
-    def logit_attrs(  # type: ignore[override]
+    def logit_attrs(
         self,
         residual_stack: Float[Tensor, "component *batch_and_token d_model"],
         tokens: Targets,

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -86,6 +87,7 @@ def read(path: Path) -> dict[str, Tensor]:
     """A checkpoint's weights under their official names."""
     if path.suffix == ".safetensors":
         check_format(_metadata(path), path, required=False)
+    stored: Any
     try:
         if path.suffix == ".safetensors":
             stored = load_file(path)
@@ -137,7 +139,8 @@ def state_for(
     for fault, keys in faults.items():
         if keys:
             raise ValueError(
-                f"{path} is not a sound Maia-2 checkpoint: it {fault} {', '.join(sorted(keys)[:3])}."
+                f"{path} is not a sound Maia-2 checkpoint: "
+                f"it {fault} {', '.join(sorted(keys)[:3])}."
             )
     return {key: weights[official_key(key)] for key in expected}
 

@@ -5,7 +5,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from maialens.board.encoding import N_PLANES
-from maialens.hooks.layers import ConvNorm, board_point
+from maialens.hooks.layers import ConvNorm, board_point, module_list
 from maialens.hooks.staged import Stage
 from maialens.model.config import MaiaConfig
 
@@ -33,7 +33,7 @@ class CNN(nn.Module):
         super().__init__()
         self.stem = ConvNorm(N_PLANES, cfg.n_channels)
         self.hook_stem = board_point(cfg.n_channels)
-        self.blocks = nn.ModuleList(ResidualBlock(cfg.n_channels) for _ in range(cfg.n_cnn_blocks))
+        self.blocks = module_list(ResidualBlock(cfg.n_channels) for _ in range(cfg.n_cnn_blocks))
         self.out = ConvNorm(cfg.n_channels, cfg.n_ctx)
         self.hook_out = board_point(cfg.n_ctx)
 

@@ -16,7 +16,7 @@ from maialens.board.positions import Positions
 from maialens.board.ratings import N_LEVELS
 from maialens.board.vocabulary import N_MOVES
 from maialens.files import PathLike
-from maialens.hooks.layers import LayerNorm
+from maialens.hooks.layers import LayerNorm, module_list
 from maialens.hooks.point import Point
 from maialens.hooks.staged import Stage, default_device
 from maialens.model import checkpoints
@@ -74,7 +74,7 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], StackedWeights):
         self.skill_embed = nn.Embedding(N_LEVELS, cfg.d_skill)
         self.hook_skill_self = Point(d_skill=cfg.d_skill)
         self.hook_skill_opponent = Point(d_skill=cfg.d_skill)
-        self.blocks = nn.ModuleList(Block(cfg) for _ in range(cfg.n_layers))
+        self.blocks = module_list(Block(cfg) for _ in range(cfg.n_layers))
         self.ln_final = LayerNorm(cfg.d_model, token=cfg.n_ctx)
         self.hook_pooled = Point(d_model=cfg.d_model)
         self.ln_pooled = LayerNorm(cfg.d_model)

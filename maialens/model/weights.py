@@ -1,14 +1,18 @@
 """A transformer's weights under TransformerLens's names, with the layer first. These are copies:
 to edit a weight, go through its block, as in `model.blocks[0].attn.W_O[3] = 0`."""
 
+from collections.abc import Sequence
+
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 from transformer_lens import FactoredMatrix
 
+from maialens.model.transformer import Block
+
 
 class StackedWeights:
-    blocks: nn.ModuleList
+    blocks: Sequence[Block]
     policy_head: nn.Linear
 
     @property

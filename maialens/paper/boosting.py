@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from jaxtyping import Int
 
 from maialens import Each, Edit, HookedMaia, Result, add_feature, metrics, sweep, transition_points
@@ -32,7 +31,7 @@ def best_move_rates(
         cases.positions,
         lambda run, strength: boost(sae, by_square[run, cases.square], strength),
         {"run": range(len(by_square)), "strength": strengths},
-        metrics.best_move_rate(torch.from_numpy(cases.best)),
+        metrics.best_move_rate(cases.best),
         levels=range(11),
     )
 
@@ -86,7 +85,7 @@ def run_boosting(
     on_choosing = Effects.of(best_move_rates(model, sae, choosing, own, settings.strengths))
     strength = on_choosing.shift.mean(over="run").idxmax("strength").item()
 
-    # Live features only: a dead one is a direction that the model does not use, and too easy to beat.
+    # Live features only: the model has no use for a dead one, which is too easy to beat.
     draw = np.random.default_rng(settings.seed)
     controls = [
         draw.choice(features.alive[features.alive != f], settings.n_random_runs) for f in own[0]

@@ -47,7 +47,7 @@ class Cases:
 
 
 def with_threats(positions: Positions) -> Positions:
-    """Those in which a piece is threatened. Not the king, since every legal move answers a check."""
+    """Those in which a piece is threatened. Not the king: every legal move answers a check."""
     threats = label_concepts(positions, concepts.THREATENED_CONCEPTS)
     return positions[(threats & (_piece_types(positions) != chess.KING)).any(1)]
 

@@ -14,10 +14,11 @@ from maialens.files import PathLike, write_json
 from maialens.folders import check_folder, claim_folder
 from maialens.paper.boosting import Boosting, run_boosting
 from maialens.paper.cases import Cases
-from maialens.paper.corpus import Corpus, Sources, gather
+from maialens.paper.corpus import Corpus
 from maialens.paper.example import worked_example
 from maialens.paper.report import write_report
 from maialens.paper.settings import Settings
+from maialens.paper.sources import Sources
 from maialens.paper.threat_features import NO_FEATURE, ThreatFeatures, find_threat_features
 
 MIN_GAMES = 5
@@ -27,12 +28,12 @@ MIN_GAMES = 5
 def reproduce(
     out: PathLike,
     model: PathLike = "mini",
-    games: Sequence[PathLike] = (),
+    games: str | Path | Sequence[PathLike] = (),
     evals: PathLike | None = None,
     *,
-    elo: float | None = None,
     device: str | None = None,
     settings: Settings | None = None,
+    **read_options: Any,
 ) -> dict[str, Any]:
     """Write `report.html`, `results.json` and `saes/` to a folder, and return the results.
 
@@ -41,20 +42,16 @@ def reproduce(
         games: Files for `Positions.from_file`. By default, the bundled games.
         evals: Best moves in the format of Lichess's evaluations database. Otherwise Stockfish
             is asked.
-        elo: The rating of players for whom `games` have none.
+        read_options: For `Positions.stream`, such as `elo` or `balance`.
     """
     settings = settings or Settings()
-    sources = Sources(
-        [Path(path).expanduser() for path in games],
-        Path(evals).expanduser() if evals else None,
-        elo,
-    )
+    sources = Sources([games] if isinstance(games, str | Path) else games, evals, read_options)
     maia = HookedMaia.from_pretrained(model, device)
     made_by = {"model": maia.fingerprint, **sources.identity(), **asdict(settings)}
     outputs = ["report.html", "results.json", "saes"]
     check_folder(out, made_by, outputs)
 
-    corpus = gather(maia, sources, settings)
+    corpus = Corpus(maia, sources, settings)
     _require_enough(corpus, corpus.choosing_cases, corpus.held_out_cases)
     # Claimed only now, so that a run refused for its data leaves the folder free for the next.
     folder = claim_folder(out, made_by, outputs)
@@ -74,10 +71,10 @@ def reproduce(
         "maialens_version": version("maialens"),
         "model": {"name": maia.name, "fingerprint": maia.fingerprint},
         "data": {
-            **sources.describe(),
+            **sources.names(),
             "read": corpus.read_report,
-            "positions": corpus.counts | {"for_saes": len(corpus.choosing)},
-            "left_out": corpus.left_out
+            "positions": dict(corpus.counts) | {"for_saes": len(corpus.choosing)},
+            "left_out": dict(+corpus.left_out)
             | {"too few examples to choose the square's feature": n_without_feature},
         },
         "settings": asdict(settings),
@@ -93,11 +90,12 @@ def reproduce(
 
 def _require_enough(corpus: Corpus, choosing: Cases, held_out: Cases) -> None:
     if min(len(set(cases.positions.game)) for cases in (choosing, held_out)) < MIN_GAMES:
-        reasons = "".join(f"\n  {count:,}: {why}" for why, count in corpus.left_out.items())
+        reasons = "".join(f"\n  {count:,}: {why}" for why, count in (+corpus.left_out).items())
         raise ValueError(
-            f"Only {len(choosing) + len(held_out)} usable positions, of {corpus.counts['searched']:,} "
-            "searched, are too few to choose on and to report. Give more games, or evaluations "
-            f"that cover them. Candidates left out:{reasons or ' none'}"
+            f"Only {len(choosing) + len(held_out)} usable positions, of "
+            f"{corpus.counts['searched']:,} searched, are too few to choose on and to report. "
+            f"Give more games, or evaluations that cover them. "
+            f"Candidates left out:{reasons or ' none'}"
         )
 
 

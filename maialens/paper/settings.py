@@ -12,7 +12,7 @@ _SHORT_TRAINING = SAETraining(steps=2000, check_every=250, patience=4)
 class Settings:
     seed: int = 0
     choosing_share: float = 0.35
-    """Of the games: these train the SAEs and choose features and strength. The rest are reported."""
+    """Of the games: they train the SAEs and choose features and strength. The rest are reported."""
     n_sae_positions: int = 60_000
     """At most, with those for early stopping."""
     n_cases: int = 500

@@ -37,13 +37,12 @@ class Activations:
 
     @classmethod
     def from_tensor(cls, values: Float[Tensor, "position *place width"], site: Site) -> Self:
-        return cls(
-            site,
-            [
-                partial(checked_finite, part, site.hook_name)
-                for part in values.split(ROWS_PER_SHARD)
-            ],
-        )
+        """Activations that you collected yourself."""
+        return cls.from_shards(values.detach().cpu().split(ROWS_PER_SHARD), site)
+
+    @classmethod
+    def from_shards(cls, shards: Sequence[Tensor], site: Site) -> Self:
+        return cls(site, [partial(checked_finite, shard, site.hook_name) for shard in shards])
 
     def load(self) -> Float[Tensor, "position *place width"]:
         """All of them at once."""
@@ -81,7 +80,7 @@ class Activations:
         """A hash of the values."""
         digest = hashlib.sha256()
         for shard in self.shards:
-            digest.update(shard().float().contiguous().numpy())
+            digest.update(shard().float().contiguous().numpy().data)
         return digest.hexdigest()[:16]
 
     def __repr__(self) -> str:

@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
-from operator import getitem
 from typing import Any
 
 import torch
@@ -63,9 +61,7 @@ def collect(
     require_memory((n_rows or 0) * per_row * dtype.itemsize, "These activations", "Pass store=.")
     shards = [run(part) for part in parts]
     return {
-        site.hook_name: Activations(
-            site, [partial(getitem, shard, site.hook_name) for shard in shards]
-        )
+        site.hook_name: Activations.from_shards([shard[site.hook_name] for shard in shards], site)
         for site in sites
     }
 

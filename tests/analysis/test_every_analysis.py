@@ -1,4 +1,4 @@
-"""What holds for all analyses alike. Each takes a model, clean and corrupt positions, and an SAE."""
+"""What holds for all analyses. Each takes a model, clean and corrupt positions, and an SAE."""
 
 import gc
 import weakref

@@ -3,8 +3,19 @@ import pytest
 import torch
 from transformer_lens import patching
 
-from maialens import Each, attribution_patch, edits, metrics, patch, patch_ratings, path_patch
-from tests.helpers import close
+from maialens import (
+    Each,
+    Positions,
+    ablate,
+    attribution_patch,
+    counterfactuals,
+    edits,
+    metrics,
+    patch,
+    patch_ratings,
+    path_patch,
+)
+from tests.helpers import close, random_game
 
 
 def value(out):
@@ -187,6 +198,27 @@ def test_verifying_patches_the_top_sites_for_real(model, pair, sae):
         real = patch(model, *pair, hook, metric=value).change().mean().to_series()
         close(table["patched"].to_numpy(), real[table.index].to_numpy(), 1e-6)
         assert table["estimate"].abs().is_monotonic_decreasing
+
+
+def test_groups_are_edited_all_at_once(model, positions):
+    heads = patch_ratings(model, positions).top(6)
+    groups = {"all": heads, "layer 1": [(1, head) for head in range(3)], "none": []}
+    shares = patch_ratings(model, positions, groups=groups).normalized().mean()
+    close(shares, [1, patch_ratings(model, positions, over=()).normalized().mean()[1], 0], 1e-3)
+    together = ablate(model, positions, ("z", 1), how="zero", groups={"two": [0, 2]}, metric=value)
+    close(
+        together.values[:, 0],
+        model.run_with_hooks(positions, [edits.zero(("z", 1), head=[0, 2])]).value,
+    )
+    with pytest.raises(ValueError, match="labelled by layer, token"):
+        patch_ratings(model, positions, over="token", groups=groups)
+
+
+def test_a_lost_history_is_not_patched_as_if_it_were_a_piece(maia1):
+    clean = Positions.from_fens(random_game(3, 30), 1500)
+    with pytest.raises(ValueError, match="without_history"):
+        patch(maia1, clean, counterfactuals(clean, kinds=["remove"])[0][0])
+    assert clean.without_history().digest == Positions.from_fens(clean.fens, 1500).digest
 
 
 def test_pairs_and_sites_that_make_no_sense_are_refused(model, pair):

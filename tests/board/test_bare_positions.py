@@ -65,6 +65,11 @@ def test_frames_and_parquet(read, frame, positions):
         read(frame.to_parquet()[:-50], "a.parquet")
 
 
+def test_a_frame_of_positions_reads_back_with_its_games(read, positions):
+    again = read(positions.to_frame().to_csv(), "a.csv")
+    assert (rows(again), again.game.tolist()) == (rows(positions), positions.game.tolist())
+
+
 def test_rows_keep_their_games_and_are_exempt_from_the_filter(read):
     text = "fen,elo,Game ID\n" + "".join(f"{chess.STARTING_FEN},1500,{game}\n" for game in "aab")
     positions = read(text, "a.csv")
@@ -116,7 +121,8 @@ def test_speed_is_refused_for_bare_positions(frame):
 
 def test_fen_and_epd_lists(read):
     epd = "4k3/8/8/8/8/8/4P3/4K3 w - -"
-    text = f'# Endings\n{epd} 3 40\n\n  {epd}  \n"{epd} 1 2"\n{epd} id "a; bm Kd1"; bm e4 Kf2; fmvn 9;\n{epd} 5 6 bm e3;\n'
+    text = f'# Endings\n{epd} 3 40\n\n  {epd}  \n"{epd} 1 2"\n'
+    text += f'{epd} id "a; bm Kd1"; bm e4 Kf2; fmvn 9;\n{epd} 5 6 bm e3;\n'
     positions = read(text, "a.epd", elo=1500)
     assert [fen.removeprefix(epd) for fen in positions.fens] == [
         " 3 40",
@@ -139,8 +145,11 @@ def test_a_real_epd_file_gives_what_python_chess_finds():
 
 @pytest.mark.parametrize(
     ("name", "columns"),
-    [("positions", ["fen", "move", "mover_elo", "opp_elo"]), ("maia-style-derived", ["board", "move", "active_elo", "opponent_elo"])],
-)  # fmt: skip
+    [
+        ("positions", ["fen", "move", "mover_elo", "opp_elo"]),
+        ("maia-style-derived", ["board", "move", "active_elo", "opponent_elo"]),
+    ],
+)
 def test_real_tables_give_what_pandas_finds(name, columns):
     path = shared_file(f"chess/forms/{name}.csv")
     assert rows(Positions.from_file(path)) == list(

@@ -101,8 +101,19 @@ def test_a_rooks_e1h1_stays_a_rook_move():
 
 @pytest.mark.parametrize(
     ("typed", "uci"),
-    [("Bxc3", "d2c3"), ("bxc3", "b2c3"), ("B2C3", "b2c3"), ("nf3", "g1f3"), (" ♘f3!? ", "g1f3"), ("Ng1-f3", "g1f3"), ("E2E4", "e2e4"), ("a8=N", "a7a8n"), ("a7a8Q", "a7a8q"), ("a8=R$1", "a7a8r")],
-)  # fmt: skip
+    [
+        ("Bxc3", "d2c3"),
+        ("bxc3", "b2c3"),
+        ("B2C3", "b2c3"),
+        ("nf3", "g1f3"),
+        (" ♘f3!? ", "g1f3"),
+        ("Ng1-f3", "g1f3"),
+        ("E2E4", "e2e4"),
+        ("a8=N", "a7a8n"),
+        ("a7a8Q", "a7a8q"),
+        ("a8=R$1", "a7a8r"),
+    ],
+)
 def test_moves_as_people_type_them(typed, uci):
     assert Positions.from_fens(
         "8/P6k/8/8/8/2p5/1P1BP3/4K1N1 w - - 0 40", 1500, moves=typed

@@ -104,8 +104,11 @@ def test_uci_movetext(read):
 
 @pytest.mark.parametrize(
     "name",
-    "bom-repertoire chessbase-latin1-crlf chesscom-export lichess-api-arena lichess-dump-2020 lichess-from-position lichess-study-positions uci-movetext".split(),
-)  # fmt: skip
+    [
+        *("bom-repertoire", "chessbase-latin1-crlf", "chesscom-export", "uci-movetext"),
+        *(f"lichess-{k}" for k in ("api-arena", "dump-2020", "from-position", "study-positions")),
+    ],
+)
 def test_real_files_give_what_python_chess_finds(name):
     path = shared_file(f"chess/forms/{name}.pgn")
     expected = by_python_chess(path.read_text("utf-8-sig", "replace"), "1234")

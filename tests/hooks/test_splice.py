@@ -11,7 +11,13 @@ from maialens.sae.config import Architecture
 from tests.conftest import small_sae, tiny_model
 from tests.helpers import close
 
-SITES = [("blocks.0.hook_resid_post", False), ("blocks.0.attn.hook_z", False), ("cnn.hook_stem", False), ("cnn.hook_stem", True), ("hook_pooled", True)]  # fmt: skip
+SITES = [
+    ("blocks.0.hook_resid_post", False),
+    ("blocks.0.attn.hook_z", False),
+    ("cnn.hook_stem", False),
+    ("cnn.hook_stem", True),
+    ("hook_pooled", True),
+]
 CASES = [(kind, "blocks.0.hook_resid_post", True) for kind in get_args(Architecture)]
 CASES += [("paper", *site) for site in SITES] + [("batchtopk", *SITES[0])]
 

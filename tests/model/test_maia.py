@@ -6,7 +6,7 @@ import chess
 import pytest
 import torch
 
-from maialens import HookedMaia, Positions, edits, load_model, patch_ratings, skill_sweep
+from maialens import HookedMaia, edits, load_model, patch_ratings, skill_sweep
 from tests.conftest import tiny_model
 from tests.helpers import close, mirrored_move, shared_file
 
@@ -180,6 +180,17 @@ def test_answers_do_not_depend_on_the_batch_even_in_train_mode(model, many):
     assert model.fingerprint == before
     assert expected.policy_logits.grad_fn is None
     assert expected.positions.fens == many[:300].fens
+
+
+def test_the_folded_cnn_equals_the_plain_one_and_follows_edits(model, positions):
+    model(positions)
+    model.cnn.stem.norm.running_mean += 0.5
+    model.cnn.stem.conv.weight[0] = 0
+    seen = []
+    with model.cnn.stem.conv.register_forward_hook(lambda *_: seen.append(True)):
+        plain = model(positions)
+    close(model(positions).policy_logits, plain.policy_logits, 1e-5)
+    assert seen
 
 
 def test_nan_never_becomes_a_move(model, positions):

@@ -77,7 +77,7 @@ assert "maialens" not in sys.modules
 def test_the_papers_sae_is_equations_6_to_8(trained):
     sae, x = untrained_sae(SAETraining(alpha=0.3), 16, {}), torch.randn(50, 16)
     close(sae.W_enc.norm(dim=0), torch.ones(32))
-    assert not (sae.b_enc.any() or sae.b_dec.any())
+    assert not torch.cat([sae.b_enc, sae.b_dec]).any()
     with torch.no_grad():
         sae.b_enc.normal_(), sae.b_dec.normal_(), sae.W_dec.mul_(3)
     c = torch.relu(x @ sae.W_enc + sae.b_enc)

@@ -65,7 +65,7 @@ def read_pgn(lines: Iterable[str], objection: Objection) -> Iterator[Record]:
 
 
 def _split(lines: Iterable[str]) -> Iterator[tuple[int, dict[str, str], str]]:
-    """Each game's first line number, tags and moves. A game ends at its result, or the next tags."""
+    """Each game's line number, tags and moves. A game ends at its result, or the next tags."""
     start, size, in_comment = 0, 0, False
     tags: dict[str, str] = {}
     moves: list[str] = []

@@ -130,8 +130,9 @@ def _format_of(path: Path, given: Format | None) -> Format:
     format = given or SUFFIXES.get(inner.suffix.lower())
     if format is None or format not in get_args(Format):
         raise ValueError(
-            f"The format of {path.name} is unknown. Files end in {', '.join(SUFFIXES)}, then perhaps "
-            f"{', '.join(COMPRESSED_SUFFIXES)}. For another ending, pass format= as one of {get_args(Format)}."
+            f"The format of {path.name} is unknown. Files end in {', '.join(SUFFIXES)}, then "
+            f"perhaps {', '.join(COMPRESSED_SUFFIXES)}. For another ending, "
+            f"pass format= as one of {get_args(Format)}."
         )
     return format
 

@@ -152,8 +152,8 @@ def _fill(record: Record, cells: dict[str, str]) -> None:
     if "puzzle" in cells:
         # The FEN is from before the opponent's move, which sets the puzzle.
         setup, solution, *_ = [*cells["puzzle"].split(), "", ""]
-        record.plies.append(snapshot(board, move := parse_move(board, setup)))
-        board.push(move)
+        record.plies.append(snapshot(board, first := parse_move(board, setup)))
+        board.push(first)
         cells["best_moves"] = parse_move(board, solution).uci()
     move, best = (cells.get(role, "") for role in ("move", "best_moves"))
     set_position(

@@ -1,0 +1,26 @@
+import subprocess
+import sys
+
+from maialens import Positions, cli
+from tests.helpers import pgn_of, random_game
+
+
+def test_read_counts_and_lists(tmp_path, capsys):
+    (path := tmp_path / "games.txt").write_text(pgn_of(random_game(0, 14), BlackElo="?"))
+    command = ["read", str(path), "--format", "pgn"]
+    assert cli.main(command) == 1
+    assert "--elo" in capsys.readouterr().err
+    assert cli.main([*command, "--elo", "1200"]) == 0
+    assert (
+        capsys.readouterr().out == "Kept 4 positions of 1 games.\nSkipped positions: 10 opening.\n"
+    )
+    assert cli.main([*command, "--elo", "1200", "--filter", "none", "--list"]) == 0
+    (tmp_path / "listed.csv").write_text(capsys.readouterr().out)
+    assert Positions.from_file(tmp_path / "listed.csv").moves == list(
+        map(str, random_game(0, 14).move_stack)
+    )
+
+
+def test_reading_positions_loads_no_network_library():
+    script = "import sys, maialens.cli; maialens.Positions; print({'torch', 'sae_lens'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
