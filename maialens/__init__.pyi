@@ -2,7 +2,8 @@ from .analysis.ablation import ablate
 from .analysis.attribution import attribution_patch
 from .analysis.directions import Direction, mean_difference, skill_vector
 from .analysis.features import matching_concepts, promoted_moves, top_positions
-from .analysis.logits import logit_attribution, logit_lens
+from .analysis.lens import logit_lens
+from .analysis.logits import logit_attribution
 from .analysis.patching import patch, patch_ratings
 from .analysis.path_patching import path_patch
 from .analysis.probes import ProbeTraining, probe_levels, train_probe
@@ -35,7 +36,7 @@ from .measure.result import Result
 from .model.config import MaiaConfig
 from .model.maia import HookedMaia
 from .model.registry import load_model
-from .sae.activations import Activations
+from .sae.activations import Activations, Site
 from .sae.collecting import collect
 from .sae.config import SAETraining
 from .sae.features import feature_activations, position_features
@@ -56,6 +57,7 @@ __all__ = [
     "ProbeTraining",
     "Result",
     "SAETraining",
+    "Site",
     "SkillSweep",
     "Stockfish",
     "ablate",

@@ -22,5 +22,6 @@ def test_read_counts_and_lists(tmp_path, capsys):
 
 
 def test_reading_positions_loads_no_network_library():
-    script = "import sys, maialens.cli; maialens.Positions; print({'torch', 'sae_lens'} & set(sys.modules))"
+    script = "import sys, maialens.cli; maialens.Positions"
+    script += "; print({'torch', 'sae_lens'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

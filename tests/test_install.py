@@ -35,8 +35,10 @@ def test_the_default_run_from_an_installed_copy(source, tmp_path):
     (packages,) = venv.glob("lib/python*/site-packages")
     (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
 
-    where = "import maialens as m, maialens_adapters.maia1 as a; assert 'venv/lib' in m.__file__ + a.__file__"
-    run(venv / "bin" / "python", "-c", where, cwd=venv)
+    # Borrowing must not bring the checkout's maialens along.
+    where = "import maialens.cli as a, maialens_adapters.maia1 as b; print(a.__file__, b.__file__)"
+    found = subprocess.check_output([venv / "bin" / "python", "-c", where], cwd=venv, text=True)
+    assert found.count(str(packages)) == 2
     no_engine = os.environ | {"STOCKFISH": "/no/such/program", "CUDA_VISIBLE_DEVICES": ""}
     run(venv / "bin" / "maialens", "reproduce", "--out", "out", cwd=venv, env=no_engine)
 

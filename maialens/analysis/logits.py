@@ -1,5 +1,7 @@
-"""Reading the residual stream as logits: direct attribution, and the logit lens."""
+"""Direct logit attribution: what each part of the residual stream writes to a move's logit."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -9,13 +11,11 @@ from torch import Tensor
 
 from maialens.analysis.sweeps import Model
 from maialens.board.positions import Moves
-from maialens.hooks.runs import Runs
-from maialens.hooks.splice import SAE, is_pooled, with_frozen
-from maialens.measure import metrics
-from maialens.measure.metrics import MetricLike, as_metric
+from maialens.hooks.splice import SAE, is_pooled
 from maialens.measure.result import Axes, Result
 from maialens.model.cache import MaiaCache
 from maialens.model.maia import HookedMaia
+from maialens.model.transformer import Stream
 from maialens.sae.features import decoder_rows
 
 _UNITS = {"head": "z", "neuron": "post"}
@@ -45,82 +45,92 @@ def logit_attribution(
         raise ValueError(
             f"{model.name} has no additive stream to attribute. Use logit_lens or ablate."
         )
-    layers = range(model.cfg.n_layers)
-    axes: Axes
-    if not isinstance(by, str):
-        names, axes = [model.sae_point(by).name], {"feature": range(by.cfg.d_sae)}
-    elif by in _UNITS:
-        names = model.hook_names([(_UNITS[by], layer) for layer in layers])
-        axes = {"layer": layers, by: range(model.point(names[0]).sizes[by])}
-    elif by == "component":
-        outputs = [(kind, layer) for layer in layers for kind in ("attn_out", "mlp_out")]
-        names = model.hook_names(["embed", "pos_embed", *outputs])
-        labels = ["embed", "pos_embed", *(f"{layer}_{kind}" for kind, layer in outputs), "biases"]
-        axes = {"component": labels + ["hooks"] * bool(model.is_observed or model.acts_to_saes)}
-    else:
-        raise ValueError(f"by={by!r} is not 'component', 'head', 'neuron' or an SAE.")
-
+    names, axes, split = _decomposition(model, by)
     batch = model.to_tokens(positions)
     given = [
-        None if m is None else torch.from_numpy(batch.positions.move_indices(m))
-        for m in (moves, against)
+        None if some is None else torch.from_numpy(batch.positions.move_indices(some))
+        for some in (moves, against)
     ]
     parts = []
     for rows in model.row_slices(len(batch)):
         output, cache = model.run_with_cache(batch[rows], names + _NORMS)
         assert isinstance(cache, MaiaCache)
-        move, other = (None if m is None else m[rows].to(model.device) for m in given)
+        move, other = (None if some is None else some[rows].to(model.device) for some in given)
         move = output.top_index if move is None else move
         direction, bias = cache.logit_direction(move, other)
-        total = _dot(cache["ln_final.hook_normalized"] * cache["ln_final.hook_scale"], direction)
-        _check_linear(output.policy_logits, move, other, total + bias)
-        if not isinstance(by, str):
-            parts.append(_by_feature(cache, names[0], by, direction))
-        elif by in _UNITS:
-            products = [cache[name] * _direction_at(model, name, direction) for name in names]
-            parts.append(
-                torch.stack([p.sum(1).view(*p.shape[:3:2], -1).sum(-1) for p in products], dim=1)
-            )
-        else:
-            written = torch.stack([_dot(cache[name], direction) for name in names], dim=1)
-            parts.append(
-                torch.column_stack([written, bias, total - written.sum(1)])[
-                    :, : len(axes["component"])
-                ]
-            )
-    return Result.of(
-        "logit" if against is None else "logit difference", torch.cat(parts), batch.game, axes
+        _check_linear(
+            output.policy_logits, move, other, _dot(_final_stream(cache), direction) + bias
+        )
+        parts.append(split(cache, direction, bias))
+    name = "logit" if against is None else "logit difference"
+    return Result.of(name, torch.cat(parts), batch.game, axes)
+
+
+def _decomposition(
+    model: HookedMaia, by: str | SAE
+) -> tuple[list[str], Axes, Callable[..., Tensor]]:
+    """The hook points to cache, the result's axes, and how to split a logit along them."""
+    layers = range(model.cfg.n_layers)
+    if not isinstance(by, str):
+        name = model.sae_point(by).name
+        return [name], {"feature": range(by.cfg.d_sae)}, partial(_by_feature, name, by)
+    if by in _UNITS:
+        names = model.hook_names([(_UNITS[by], layer) for layer in layers])
+        units = range(model.point(names[0]).sizes[by])
+        return names, {"layer": layers, by: units}, partial(_by_unit, names)
+    if by != "component":
+        raise ValueError(f"by={by!r} is not 'component', 'head', 'neuron' or an SAE.")
+    outputs = [(kind, layer) for layer in layers for kind in ("attn_out", "mlp_out")]
+    names = model.hook_names(["embed", "pos_embed", *outputs])
+    labels = ["embed", "pos_embed", *(f"{layer}_{kind}" for kind, layer in outputs), "biases"]
+    hooked = bool(model.is_observed or model.acts_to_saes)
+    return names, {"component": labels + ["hooks"] * hooked}, partial(_by_component, names, hooked)
+
+
+def _by_component(
+    names: list[str],
+    hooked: bool,
+    cache: MaiaCache,
+    direction: Stream,
+    bias: Float[Tensor, " batch"],
+) -> Float[Tensor, "batch component"]:
+    written = torch.stack([_dot(cache[name], direction) for name in names], dim=1)
+    by_hooks = [_dot(_final_stream(cache), direction) - written.sum(1)] if hooked else []
+    return torch.column_stack([written, bias, *by_hooks])
+
+
+def _by_unit(
+    names: list[str], cache: MaiaCache, direction: Stream, _bias: Tensor
+) -> Float[Tensor, "batch layer unit"]:
+    products = (cache[name] * _direction_at(cache.model, name, direction) for name in names)
+    return torch.stack(
+        [einsum(product, "b token unit ... -> b unit") for product in products], dim=1
     )
 
 
-@torch.no_grad()
-def logit_lens(model: Model, positions: Any, metric: MetricLike = None) -> Result:
-    """A metric of the output that each residual stream would give if it were the last.
-
-    By default, the probability of the model's final top move; `metrics.value()` gives the value.
-    For whole outputs, use the cache's `logit_lens()`.
-    """
-    metric, runs = as_metric(metric or metrics.move_prob()), Runs(model, positions)
-    score, values = metric.bind(runs.clean), []
-    for name in model.residual_streams:
-        stream = runs.activations([name])[name]
-        parts = [
-            model.read_out(runs.batch[rows], stream[rows]) for rows in model.row_slices(len(stream))
-        ]
-        values.append(score(type(runs.clean).concat(parts)))
-    return Result.of(
-        metric.name, torch.stack(values, 1), runs.batch.game, {"stream": model.residual_streams}
+def _by_feature(
+    name: str, sae: SAE, cache: MaiaCache, direction: Stream, _bias: Tensor
+) -> Float[Tensor, "batch feature"]:
+    point, pooled = cache.model.point(name), is_pooled(sae)
+    slopes = point.to_vectors(_direction_at(cache.model, name, direction), pooled=False).to(
+        sae.W_dec
     )
+    features = sae.encode(point.to_vectors(cache[name], pooled).to(sae.W_dec))
+    rows = decoder_rows(sae, torch.arange(sae.cfg.d_sae))
+    return features * (slopes.sum(1) @ rows.T) if pooled else (features * (slopes @ rows.T)).sum(1)
 
 
-def _dot(
-    stream: Float[Tensor, "batch token d"], direction: Float[Tensor, "batch token d"]
-) -> Float[Tensor, " batch"]:
+def _final_stream(cache: MaiaCache) -> Stream:
+    """Centred, and as the final norm got it: after any hook or SAE."""
+    return cache["ln_final.hook_normalized"] * cache["ln_final.hook_scale"]
+
+
+def _dot(stream: Stream, direction: Stream) -> Float[Tensor, " batch"]:
     return (stream * direction).sum((1, 2))
 
 
 def _direction_at(
-    model: HookedMaia, name: str, direction: Float[Tensor, "batch token d_model"]
+    model: HookedMaia, name: str, direction: Stream
 ) -> Float[Tensor, "batch token ..."]:
     """The logit's direction in the space of a hook point that writes linearly to the stream."""
     kind = name.rsplit("hook_", 1)[1]
@@ -137,20 +147,6 @@ def _direction_at(
     raise ValueError(
         f"{name} does not write directly to the stream. Use attribution_patch or ablate."
     )
-
-
-def _by_feature(
-    cache: MaiaCache, name: str, sae: SAE, direction: Float[Tensor, "batch token d_model"]
-) -> Float[Tensor, "batch feature"]:
-    point, pooled = cache.model.point(name), is_pooled(sae)
-    slopes = point.to_vectors(_direction_at(cache.model, name, direction), pooled=False).to(
-        sae.W_dec
-    )
-    features = with_frozen(
-        sae, lambda: sae.encode(point.to_vectors(cache[name], pooled).to(sae.W_dec))
-    )
-    rows = decoder_rows(sae, torch.arange(sae.cfg.d_sae))
-    return features * (slopes.sum(1) @ rows.T) if pooled else (features * (slopes @ rows.T)).sum(1)
 
 
 def _check_linear(logits: Tensor, move: Tensor, other: Tensor | None, attributed: Tensor) -> None:

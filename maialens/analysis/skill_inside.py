@@ -17,23 +17,21 @@ from maialens.measure.result import Result
 def attention_by_source(model: Model, positions: Any) -> Result:
     """Attention scores, before the softmax, split into the board's part and the rating's part.
 
-    Axes: `source`, `layer`, `head`, `query`, `key`. The two sources sum to `hook_attn_scores`. In
+    Axes: `part`, `layer`, `head`, `query`, `key`. The two parts sum to `hook_attn_scores`. In
     layer 1 the board's part has already been shaped by what the rating did in layer 0.
     """
-    layers, sources = range(max(1, model.cfg.n_layers)), {"board": "q_board", "rating": "q_skill"}
+    layers, parts = range(max(1, model.cfg.n_layers)), {"board": "q_board", "rating": "q_skill"}
     runs = Runs(model, positions)
-    found = runs.activations(
-        [(kind, layer) for kind in ("k", *sources.values()) for layer in layers]
-    )
+    found = runs.activations([(kind, layer) for kind in ("k", *parts.values()) for layer in layers])
 
     def stacked(kind: str) -> torch.Tensor:
         return torch.stack([found[model.point((kind, layer)).name] for layer in layers], dim=1)
 
-    queries = torch.stack([stacked(kind) for kind in sources.values()], dim=1)
+    queries = torch.stack([stacked(kind) for kind in parts.values()], dim=1)
     scores = einsum(queries, stacked("k"), "b s l q head d, b l k head d -> b s l head q k")
     tokens = range(model.cfg.n_ctx)
     axes = {
-        "source": list(sources),
+        "part": list(parts),
         "layer": layers,
         "head": range(model.cfg.n_heads),
         "query": tokens,

@@ -67,6 +67,12 @@ def snapshot(board: chess.Board, move: chess.Move | None = None) -> Snapshot:
     return bitboards, board.turn, board.halfmove_clock, board.fullmove_number, index
 
 
+def ply_of(taken: Snapshot) -> int:
+    """Half-moves since the start, by the move number."""
+    _, white, _, fullmove_number, _ = taken
+    return 2 * (fullmove_number - 1) + (not white)
+
+
 def to_plies(games: Sequence[Sequence[Snapshot]]) -> np.ndarray:
     """One row for each snapshot of each game, in order."""
     rows = []

@@ -16,8 +16,9 @@ from maialens.board.legal import legal_mask
 from maialens.board.notation import BoardLike, MoveLike, about_position, parse_board, parse_move
 from maialens.board.ratings import Ratings, checked_ratings, elo_to_level
 from maialens.board.reading.filters import FIRST_PLY, Filter, GameFilter, Speed
+from maialens.board.reading.formats import Format, Source, open_source
 from maialens.board.reading.records import ReadReport
-from maialens.board.reading.stream import Format, Source, read_chunks
+from maialens.board.reading.stream import read_chunks
 from maialens.board.splits import split_by_game
 from maialens.board.vocabulary import N_MOVES, NO_MOVE
 
@@ -124,7 +125,7 @@ class Positions:
             format: Needed only where the file's ending does not tell.
         """
         rules = GameFilter(filter, speed, balance, elo)
-        chunks = read_chunks(source, format, rules, max_positions, progress)
+        chunks = read_chunks(open_source(source, format, rules, progress), rules, max_positions)
         return (cls(*chunk, rules.report) for chunk in chunks)
 
     @classmethod

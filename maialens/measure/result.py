@@ -42,6 +42,8 @@ class Result:
     ) -> Self:
         """From values of shape [position, *axes]."""
         grid = {axis: list(labels) for axis, labels in (axes or {}).items()}
+        if reserved := grid.keys() & {"position", "game", "unedited", "source", "bound"}:
+            raise ValueError(f"A result has its own {reserved.pop()!r}. Call the axis otherwise.")
         by_position = {"game": game} | {key: as_floats(value) for key, value in baselines.items()}
         coords: dict[str, Any] = grid | {
             key: ("position", value) for key, value in by_position.items()

@@ -87,7 +87,7 @@ def test_attention_splits_into_board_and_rating(model, positions):
         model.run_with_cache(positions)[1].stack_activation("attn_scores").movedim(0, 1),
     )
     unrated = model.run_with_cache(positions, fwd_hooks=[edits.zero(("q_skill", 1))])[1]
-    close(parts.sel(source="board", layer=1).values, unrated["attn_scores", 1])
+    close(parts.sel(part="board", layer=1).values, unrated["attn_scores", 1])
 
 
 def test_slopes_are_least_squares_fits(model, positions, sae):

@@ -157,6 +157,13 @@ def test_real_tables_give_what_pandas_finds(name, columns):
     )
 
 
+def test_games_are_told_apart_without_a_column_for_them():
+    path = shared_file("chess/forms/positions.csv")
+    named = Positions.from_file(path).game
+    inferred = Positions.from_file(pd.read_csv(path).drop(columns="game_id")).game
+    assert pd.factorize(inferred)[0].tolist() == pd.factorize(named)[0].tolist()
+
+
 def test_puzzles_start_after_the_first_move_and_have_no_player_rating(read):
     lines = zstd.decompress(shared_file("chess/puzzles.csv.zst").read_bytes()).decode().splitlines()
     text, expected = "\n".join(lines[:200]), []

@@ -60,9 +60,10 @@ def test_the_recipe_trains_all_heads_and_resumes_exactly(tmp_path, monkeypatch):
 
     for checkpoint in tmp_path.glob("*.pt"):
         checkpoint.unlink()
-    with monkeypatch.context() as interrupted, pytest.raises(ZeroDivisionError):
-        interrupted.setattr(train, "validate", lambda *_: 1 / 0)
+    monkeypatch.setattr(train, "validate", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
         run(train, *options)
+    monkeypatch.setattr(train, "validate", lambda *_: "")
     run(train, *options)
     torch.testing.assert_close(
         load_file(tmp_path / "model" / "model.safetensors"), whole, rtol=0, atol=0

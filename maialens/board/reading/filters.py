@@ -8,12 +8,14 @@ from typing import Literal, get_args
 import numpy as np
 from jaxtyping import Bool
 
+from maialens.board.plies import ply_of
 from maialens.board.ratings import checked_ratings, elo_to_level
 from maialens.board.reading.records import MALFORMED, NO_CLOCKS, NO_RATING, ReadReport, Record
 
 Filter = Literal["default", "maia2"] | None
 Speed = Literal["bullet", "blitz", "rapid", "classical"]
 
+ALL_FILTERED = "every position filtered"
 FIRST_PLY, LAST_PLY = 10, 300
 TIME_TROUBLE_SECONDS = 30
 BALANCE_WINDOW, GAMES_PER_LEVEL_PAIR = 20_000, 20
@@ -81,9 +83,8 @@ class GameFilter:
             if self.balance:
                 self._kept_by_levels[self._levels(record)] += 1
         else:
-            (report.skipped_games if is_game else report.skipped_positions)[
-                skipped or "every position filtered"
-            ] += 1
+            counts = report.skipped_games if is_game else report.skipped_positions
+            counts[skipped or ALL_FILTERED] += 1
             if skipped in MALFORMED:
                 report.first_faults.setdefault(
                     skipped, f"{file_name}, {record.where}: {record.detail}"
@@ -99,8 +100,7 @@ class GameFilter:
         ply = np.arange(len(game.plies))
         # A game from a FEN may begin past the opening. Maia-2's own filter does not look.
         if self.filter == "default":
-            _, white, _, fullmove_number, _ = game.plies[0]
-            ply += 2 * (fullmove_number - 1) + (not white)
+            ply += ply_of(game.plies[0])
         rules = {
             "opening": ply < FIRST_PLY,
             "time trouble": np.array(game.clocks) <= TIME_TROUBLE_SECONDS,

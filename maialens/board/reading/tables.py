@@ -12,7 +12,7 @@ import chess
 import numpy as np
 
 from maialens.board.notation import parse_board, parse_move
-from maialens.board.plies import snapshot
+from maialens.board.plies import ply_of, snapshot
 from maialens.board.reading.lists import set_position
 from maialens.board.reading.records import BAD_SYNTAX, Record, is_blank, parse_rating
 
@@ -134,6 +134,7 @@ def _find_columns(header: Sequence[str]) -> dict[str, int]:
 def _read_rows(header: Sequence[str], rows: Rows) -> Iterator[Record]:
     columns = _find_columns(header)
     width = max(index for index, name in enumerate(header, start=1) if name.strip() or index == 1)
+    previous = Record("")
     for where, row in rows:
         # The header comes again where files were joined.
         if all(map(is_blank, row)) or _named(row[columns["board"] :][:1], COLUMNS["board"]):
@@ -144,7 +145,21 @@ def _read_rows(header: Sequence[str], rows: Rows) -> Iterator[Record]:
                 raise ValueError(f"The row has {len(row)} cells, and the header {len(header)}.")
             with record.skipped_on_error():
                 _fill(record, {role: row[index].strip() for role, index in columns.items()})
+        if not record.skipped and all(record.ratings) and "game_id" not in columns:
+            record.game, previous = _inferred_game(record, previous), record
         yield record
+
+
+def _inferred_game(record: Record, previous: Record) -> str:
+    """Neighbouring rows with the same two ratings and a rising move number are one game.
+
+    Taken for separate games, they would leak across splits and make intervals too narrow.
+    """
+    if previous.game and previous.ratings == record.ratings:
+        before, now = (ply_of(row.plies[-1]) for row in (previous, record))
+        if now > before:
+            return previous.game
+    return str((record.plies[-1][:2], record.ratings))
 
 
 def _fill(record: Record, cells: dict[str, str]) -> None:
