@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 OUT ?= runs/reproduce
 
-.PHONY: reproduce test test-slow lint
+.PHONY: reproduce test test-slow lint docs
 
 # For example: make reproduce OUT=runs/lichess ARGS="--games games.pgn.zst"
 reproduce: .venv/.installed
@@ -14,6 +14,10 @@ test: .venv/.installed-dev
 
 test-slow: .venv/.installed-dev
 	$(BIN)/pytest -m slow
+
+# Runs the tutorials, and writes the manual to site/.
+docs: .venv/.installed-dev
+	$(BIN)/mkdocs build --strict
 
 # mypy names a package after its folder, so it gets `adapters/` under its import name.
 lint: .venv/.installed-dev

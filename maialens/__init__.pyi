@@ -1,5 +1,7 @@
+from . import viz
 from .analysis.ablation import ablate
 from .analysis.attribution import attribution_patch
+from .analysis.catalogue import feature_catalogue
 from .analysis.directions import Direction, mean_difference, skill_vector
 from .analysis.features import matching_concepts, promoted_moves, top_positions
 from .analysis.lens import logit_lens
@@ -9,6 +11,7 @@ from .analysis.path_patching import path_patch
 from .analysis.probes import ProbeTraining, probe_levels, train_probe
 from .analysis.rating_points import plays_like
 from .analysis.saliency import gradient_saliency, removal_saliency
+from .analysis.sites import on_square
 from .analysis.skill import (
     SkillSweep,
     interpolate_skill,
@@ -74,6 +77,7 @@ __all__ = [
     "counterfactuals",
     "edits",
     "feature_activations",
+    "feature_catalogue",
     "feature_direction",
     "gradient_saliency",
     "interpolate_skill",
@@ -86,6 +90,7 @@ __all__ = [
     "mean_difference",
     "metrics",
     "move_piece",
+    "on_square",
     "open_store",
     "patch",
     "patch_ratings",
@@ -110,4 +115,5 @@ __all__ = [
     "train_probe",
     "train_sae",
     "transition_points",
+    "viz",
 ]

@@ -14,9 +14,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     try:
         args.run(args)
-    except BrokenPipeError:
-        # Whatever read the output, such as `head`, has had enough.
-        return 0
     except (ValueError, OSError, MemoryError, DownloadError) as error:
         print(f"maialens: {error}", file=sys.stderr)
         return 1
@@ -39,9 +36,22 @@ def _parser() -> argparse.ArgumentParser:
     add("--model", default="mini", help="mini (the default), rapid, blitz, a file or a folder")
     add("--games", nargs="+", default=(), metavar="FILE", help="default: the bundled games")
     add("--evals", metavar="FILE", help="best moves in Lichess's format; else Stockfish is asked")
+    add("--depth", type=int, default=8, help="Stockfish's depth; default: %(default)s")
     add("--seed", type=int, default=0, help="for the split, the SAEs and the random features")
     add("--device", help="cpu, cuda or mps; by default CUDA if there is one")
     _add_read_options(reproduce)
+
+    about = "write a browser for an SAE's features, as static HTML"
+    features = commands.add_parser("features", help=about, description=about)
+    features.set_defaults(run=_features)
+    add = features.add_argument
+    add("--out", default="runs/features", metavar="DIR", help="default: %(default)s")
+    add("--sae", default="mini", metavar="DIR", help="default: the one that ships for mini")
+    add("--model", default="mini", help="the SAE's model: a name, a file or a folder")
+    add("--games", nargs="+", default=(), metavar="FILE", help="default: the bundled games")
+    add("--positions", type=int, default=16_000, help="how many to read; default: %(default)s")
+    add("--device", help="cpu, cuda or mps; by default CUDA if there is one")
+    _add_read_options(features)
 
     about = "count the positions that files give, and say what was skipped and why"
     read = commands.add_parser("read", help=about, description=about)
@@ -70,7 +80,11 @@ def _reproduce(args: argparse.Namespace) -> None:
     from maialens.paper.reproduce import reproduce
     from maialens.paper.settings import Settings
 
-    options = {"device": args.device, "settings": Settings(seed=args.seed), **_read_options(args)}
+    options = {
+        "device": args.device,
+        "settings": Settings(seed=args.seed, engine_depth=args.depth),
+        **_read_options(args),
+    }
     results = reproduce(args.out, args.model, args.games, args.evals, **options)
     steering = results["steering"]
     print(f"{results['model']['name']}, {steering['n_positions']} held-out positions:")
@@ -83,10 +97,23 @@ def _reproduce(args: argparse.Namespace) -> None:
     print(f"Report: {Path(args.out, 'report.html')}")
 
 
+def _features(args: argparse.Namespace) -> None:
+    import maialens as ml
+
+    model, sae = ml.load_model(args.model, args.device), ml.load_sae(args.sae, args.device)
+    games, options = args.games or ml.bundled_games(), _read_options(args)
+    positions = ml.Positions.from_file(games, max_positions=args.positions, **options)
+    named = ", ".join(Path(path).name for path in args.games) or "the bundled games"
+    print(f"Open {ml.feature_catalogue(model, sae, positions).save_html(args.out, games=named)}")
+
+
 def _read(args: argparse.Namespace) -> None:
     from maialens import Positions
 
     for index, chunk in enumerate(Positions.stream(args.files, **_read_options(args))):
         if args.list:
-            chunk.to_frame().to_csv(sys.stdout, header=index == 0, index=False)
+            try:
+                chunk.to_frame().to_csv(sys.stdout, header=index == 0, index=False)
+            except BrokenPipeError:
+                return  # Whatever read the output, such as `head`, has had enough.
     print(chunk.report, file=sys.stderr if args.list else sys.stdout)

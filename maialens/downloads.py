@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from maialens.files import atomic, cache_folder
+from maialens.files import atomic, cache_folder, clear_scratch
 
 
 class DownloadError(RuntimeError):
@@ -20,6 +20,7 @@ def fetch(url: str, file_name: str, sha256: str, *, how_to_pass: str) -> Path:
     path = cache_folder() / "models" / file_name
     if path.is_file() and sha256_of(path) == sha256:
         return path
+    clear_scratch(path.parent)
     import gdown  # Slow to import, and seldom needed.
 
     try:

@@ -5,6 +5,8 @@ import gzip
 import hashlib
 import json
 import os
+import platform
+import shutil
 import sys
 import tempfile
 import zlib
@@ -15,6 +17,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import platformdirs
+import psutil
 from safetensors import SafetensorError
 
 from maialens.progress import progress_bar
@@ -27,7 +30,6 @@ else:
 PathLike = str | os.PathLike[str]
 
 FORMAT_VERSION = 1
-SCRATCH_PREFIX = ".maialens-partial-"
 _FORMAT_KEY = "maialens_format"
 
 _OPENERS: dict[str, Callable[..., IO[Any]]] = {
@@ -67,6 +69,8 @@ def read_lines(path: PathLike, *, progress: bool = True) -> Iterator[str]:
     """Stream the lines of a plain, `.zst`, `.gz` or `.bz2` file. A cut-off archive is an error."""
     path = Path(path).expanduser()
     opener = _OPENERS.get(path.suffix.lower(), open)
+    if opener is not open and not path.stat().st_size:
+        raise ValueError(f"{path} is cut off or damaged (it is empty). Fetch it again.")
     with (
         # Only names and prose are ever outside ASCII, and neither is read.
         opener(path, "rt", encoding="utf-8-sig", errors="replace") as text,
@@ -116,7 +120,9 @@ def atomic(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path, and move what was written there to `path` if the block succeeds."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=SCRATCH_PREFIX) as scratch:
+    with tempfile.TemporaryDirectory(
+        dir=path.parent, prefix=f"{_own_scratch()}{os.getpid()}-"
+    ) as scratch:
         draft = Path(scratch, path.name)
         try:
             yield draft
@@ -124,3 +130,14 @@ def atomic(path: PathLike) -> Iterator[Path]:
             # How safetensors reports a full disk.
             raise OSError(f"Could not write {path}: {error}") from error
         draft.replace(path)
+
+
+def clear_scratch(folder: Path) -> None:
+    """Remove what killed processes of this machine were still writing in a folder."""
+    for scratch in list(folder.glob(f"{_own_scratch()}*")):
+        if not psutil.pid_exists(int(scratch.name.split("-")[-2])):
+            shutil.rmtree(scratch)
+
+
+def _own_scratch() -> str:
+    return f".maialens-partial-{zlib.crc32(platform.node().encode()):x}-"

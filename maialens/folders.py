@@ -1,12 +1,11 @@
 """Folders that a long job fills, and that remember which job it was."""
 
 import json
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from maialens.files import SCRATCH_PREFIX, PathLike, read_json, write_json
+from maialens.files import PathLike, clear_scratch, read_json, write_json
 
 RECORD = "made-by.json"
 
@@ -38,10 +37,8 @@ def claim_folder(folder: PathLike, settings: Mapping[str, Any], outputs: Sequenc
     """Start a job in a folder that `check_folder` accepts, or resume it there."""
     check_folder(folder, settings, outputs)
     folder = Path(folder).expanduser()
-    # What a killed run was still writing.
-    for pattern in (SCRATCH_PREFIX, *(f"{output}/{SCRATCH_PREFIX}" for output in outputs)):
-        for scratch in list(folder.glob(f"{pattern}*")):
-            shutil.rmtree(scratch)
+    for written in (folder, *(path for pattern in outputs for path in folder.glob(pattern))):
+        clear_scratch(written)
     write_json(folder / RECORD, {"settings": settings})
     return folder
 

@@ -140,3 +140,32 @@ def released_layout(official, tmp_path_factory):
 @pytest.fixture(scope="session")
 def full_size(released_layout):
     return HookedMaia.from_pretrained(released_layout, "cpu")
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    require(program, "Chromium (apt-get install chromium)")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def page(chromium):
+    """A tab, in which nothing may reach for the network or log an error."""
+    context, faults = (
+        chromium.new_context(offline=True, viewport={"width": 1400, "height": 900}),
+        [],
+    )
+    page = context.new_page()
+    page.set_default_timeout(20_000)
+    page.on(
+        "request", lambda r: r.url.startswith(("file:", "data:", "blob:")) or faults.append(r.url)
+    )
+    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    yield page
+    context.close()
+    assert faults == []

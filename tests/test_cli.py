@@ -25,3 +25,9 @@ def test_reading_positions_loads_no_network_library():
     script = "import sys, maialens.cli; maialens.Positions"
     script += "; print({'torch', 'sae_lens'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_the_submodules_among_the_public_names_load_by_themselves():
+    subprocess.run(
+        [sys.executable, "-c", "from maialens import concepts, edits, metrics, viz"], check=True
+    )

@@ -1,4 +1,4 @@
-"""The code in docstrings, in the README and in `docs/` runs."""
+"""The code in docstrings, in the README and in `docs/` runs. `make docs` runs the tutorials."""
 
 import doctest
 import importlib
@@ -37,11 +37,11 @@ def test_every_public_name_loads_and_is_in_the_docs():
     assert [name for name in maialens.__all__ if not re.search(rf"\b{name}\b", text)] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_links_lead_somewhere_and_its_code_runs(page, tmp_path, monkeypatch):
-    text = page.read_text()
+@pytest.mark.parametrize("source", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere_and_its_code_runs(source, tmp_path, monkeypatch):
+    text = source.read_text()
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
+        assert (source.parent / target).exists(), target
     games = zstd.decompress(maialens.bundled_games().read_bytes()).split(b"[Event ")[:41]
     (tmp_path / "games.pgn.zst").write_bytes(zstd.compress(b"[Event ".join(games)))
     monkeypatch.chdir(tmp_path)

@@ -3,7 +3,6 @@
 import json
 import os
 import resource
-import shutil
 import site
 import subprocess
 import sys
@@ -19,24 +18,34 @@ def run(*command, **options):
     subprocess.run([str(part) for part in command], check=True, **options)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_default_run_from_an_installed_copy(source, tmp_path):
-    if source == "wheel":
-        ignored = shutil.ignore_patterns(".*", "build", "runs", "*.egg-info", "__pycache__")
-        copy = shutil.copytree(ROOT, tmp_path / "source", ignore=ignored)
-        run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", copy)
-        (package,) = (tmp_path / "dist").glob("*.whl")
-    else:
-        package = f"git+{ROOT.as_uri()}"
-    venv = tmp_path / "venv"
+def install(package, venv):
+    """Into a new environment that borrows the dependencies. Returns its site-packages."""
     run(sys.executable, "-m", "venv", venv)
-    run(venv / "bin" / "pip", "install", "--quiet", "--no-deps", package)
-    # Borrow the dependencies. A path named in a .pth file brings no editable install with it.
+    run(venv / "bin" / "pip", "install", "--quiet", "--no-deps", "--no-compile", package)
     (packages,) = venv.glob("lib/python*/site-packages")
+    # A path named in a .pth file brings no editable install with it.
     (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
+    return packages
 
-    # Borrowing must not bring the checkout's maialens along.
-    where = "import maialens.cli as a, maialens_adapters.maia1 as b; print(a.__file__, b.__file__)"
+
+def installed_files(packages):
+    paths = [*packages.glob("maialens/**/*"), *packages.glob("maialens_adapters/**/*")]
+    return {path.relative_to(packages): path.read_bytes() for path in paths if path.is_file()}
+
+
+def test_the_default_run_from_a_wheel_and_from_git(tmp_path):
+    run("git", "clone", "--quiet", ROOT, tmp_path / "source")
+    run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", tmp_path / "source")
+    (wheel,) = (tmp_path / "dist").glob("*.whl")
+    venv = tmp_path / "from-wheel"
+    packages = install(wheel, venv)
+    files = installed_files(packages)
+    # The same files give the same run, so one run serves both.
+    assert installed_files(install(f"git+{ROOT.as_uri()}", tmp_path / "from-git")) == files
+    in_source = (tmp_path / "source" / "maialens").rglob("*")
+    assert {path.name for path in in_source if path.is_file()} <= {path.name for path in files}
+
+    where = "import maialens.cli as a, maialens_adapters as b; print(a.__file__, b.__file__)"
     found = subprocess.check_output([venv / "bin" / "python", "-c", where], cwd=venv, text=True)
     assert found.count(str(packages)) == 2
     no_engine = os.environ | {"STOCKFISH": "/no/such/program", "CUDA_VISIBLE_DEVICES": ""}

@@ -77,7 +77,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="mini")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--games", type=int, default=2750)
+    parser.add_argument("--games", type=int, default=2700)
     args = parser.parse_args()
 
     engine, path = Stockfish(), args.out / "games.pgn.zst"

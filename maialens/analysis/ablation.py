@@ -53,7 +53,14 @@ def ablate(
         hook, over = model.point(direction.hook_name).name, over or ()
     with sites_in(model, hook, over) as sites:
         runs = Runs(model, positions)
-        stand_in = lru_cache(2)(_stand_ins(runs, how, reference, hold_rating, seed))
+        stand_in_at = _stand_ins(runs, how, reference, hold_rating, seed)
+
+        @lru_cache(2)
+        def stand_in(name: str) -> Tensor | Each | None:
+            value = stand_in_at(name)
+            if "skill" in name and value is not None:
+                _require_other_ratings(runs, name, value)
+            return value
 
         def edit(**cell: Any) -> Edit:
             name, index = sites.locate(runs.batch, cell)
@@ -63,6 +70,15 @@ def ablate(
             return edits.replace(name, 0.0 if value is None else value, **index)
 
         return sweep_runs(runs, *sites.plan(edit, groups), metric)
+
+
+def _require_other_ratings(runs: Runs[Any, Any], name: str, stand_in: Tensor | Each) -> None:
+    values = torch.as_tensor(stand_in.values if isinstance(stand_in, Each) else stand_in)
+    if torch.allclose(runs.activations([name])[name], values, atol=1e-5):
+        raise ValueError(
+            f"{name} depends on the ratings alone, and these would not change. Use positions or "
+            "a reference= of mixed ratings, and for resampling hold_rating=False."
+        )
 
 
 def _stand_ins(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -33,7 +34,14 @@ class Attribution(Result):
         """The `k` largest estimated changes, beside what really patching those sites gives."""
         top = self.top(k)
         cells = {rank: [label if self.axes else ()] for rank, label in enumerate(top.index)}
-        real = self._patch(groups=cells).change().summary().set_axis(top.index)
+        patched = self._patch(groups=cells)
+        if not np.allclose(
+            patched.data["unedited"], self.data["unedited"], atol=1e-3, equal_nan=True
+        ):
+            raise ValueError(
+                "The model's hooks, SAEs or weights have changed since these estimates."
+            )
+        real = patched.change().summary().set_axis(top.index)
         return pd.concat(
             [top["mean"].rename("estimate"), real.rename(columns={"mean": "patched"})], axis=1
         )
@@ -79,7 +87,7 @@ def attribution_patch(
         metric.name, values, pair.base.batch.game, sites.axes, unedited=unedited, source=source
     )
     really = partial(patch, model, clean, corrupt, hook, over, metric, direction=direction)
-    return Attribution(estimate.data, really)
+    return Attribution(estimate.on(pair.base.batch).data, really)
 
 
 def _mean_slope(

@@ -3,9 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from torch import Tensor
 
 from maialens.analysis.levels import runs_by_rating
@@ -15,6 +14,7 @@ from maialens.hooks import edits
 from maialens.hooks.edits import Amount, Each, Edit, Index
 from maialens.hooks.names import HookName
 from maialens.hooks.runs import Runs
+from maialens.measure.auc import as_flags
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,7 +61,7 @@ def vectors_at(
 def mean_difference(
     model: Model,
     positions: Any,
-    labels: Bool[np.ndarray, "position *one"],
+    labels: Any,
     hook: HookName | None = None,
     *,
     pooled: bool | None = None,
@@ -73,7 +73,7 @@ def mean_difference(
         pooled: Average over tokens or squares. By default tokens are, and squares are not.
     """
     runs, name = Runs(model, positions), model.point(hook or model.residual_streams[-1]).name
-    flags = torch.tensor(labels).flatten()
+    flags = torch.tensor(as_flags(labels, "labels")).flatten()
     if len(flags) != len(runs.batch):
         raise ValueError(
             f"There are {len(flags)} labels for {len(runs.batch)} positions. Give one each."

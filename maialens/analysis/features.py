@@ -13,7 +13,6 @@ from maialens.analysis.sweeps import Model
 from maialens.board.concepts import PAPER_CONCEPTS, THREATENED_CONCEPTS, label_concepts
 from maialens.board.positions import Positions
 from maialens.board.vocabulary import MOVES
-from maialens.hooks.edits import Each
 from maialens.hooks.runs import Runs
 from maialens.hooks.splice import SAE
 from maialens.measure.auc import MIN_EXAMPLES, auc_contributions
@@ -40,7 +39,7 @@ def top_positions(
     k: int = 10,
 ) -> dict[int, TopPositions]:
     """The `k` positions that activate each feature most. Memory stays flat over a stream."""
-    chosen = feature_indices(sae, Each(range(sae.cfg.d_sae) if features is None else features))
+    chosen = feature_indices(sae, range(sae.cfg.d_sae) if features is None else features)
     best, kept = torch.empty(0, len(chosen)), None
     rows = torch.empty(0, len(chosen), dtype=torch.long)
     chunks, total = (

@@ -18,7 +18,7 @@ from maialens.model.maia import HookedMaia
 from maialens.model.transformer import Stream
 from maialens.sae.features import decoder_rows
 
-_UNITS = {"head": "z", "neuron": "post"}
+_UNITS = {"head": "result", "neuron": "post"}
 _STREAM_KINDS = ("embed", "resid_pre", "resid_mid", "resid_post", "attn_out", "mlp_out")
 _NORMS = ["ln_final.hook_scale", "ln_final.hook_normalized", "ln_pooled.hook_scale"]
 
@@ -51,9 +51,10 @@ def logit_attribution(
         None if some is None else torch.from_numpy(batch.positions.move_indices(some))
         for some in (moves, against)
     ]
-    parts = []
+    parts, saes = [], [] if isinstance(by, str) else [by]
     for rows in model.row_slices(len(batch)):
-        output, cache = model.run_with_cache(batch[rows], names + _NORMS)
+        with model.saes_unless_attached(saes, allow_other_model=True):
+            output, cache = model.run_with_cache(batch[rows], names + _NORMS)
         assert isinstance(cache, MaiaCache)
         move, other = (None if some is None else some[rows].to(model.device) for some in given)
         move = output.top_index if move is None else move
@@ -73,7 +74,11 @@ def _decomposition(
     layers = range(model.cfg.n_layers)
     if not isinstance(by, str):
         name = model.sae_point(by).name
-        return [name], {"feature": range(by.cfg.d_sae)}, partial(_by_feature, name, by)
+        return (
+            [f"{name}.hook_sae_acts_post"],
+            {"feature": range(by.cfg.d_sae)},
+            partial(_by_feature, name, by),
+        )
     if by in _UNITS:
         names = model.hook_names([(_UNITS[by], layer) for layer in layers])
         units = range(model.point(names[0]).sizes[by])
@@ -115,7 +120,7 @@ def _by_feature(
     slopes = point.to_vectors(_direction_at(cache.model, name, direction), pooled=False).to(
         sae.W_dec
     )
-    features = sae.encode(point.to_vectors(cache[name], pooled).to(sae.W_dec))
+    features = cache[f"{name}.hook_sae_acts_post"]
     rows = decoder_rows(sae, torch.arange(sae.cfg.d_sae))
     return features * (slopes.sum(1) @ rows.T) if pooled else (features * (slopes @ rows.T)).sum(1)
 
@@ -136,6 +141,8 @@ def _direction_at(
     kind = name.rsplit("hook_", 1)[1]
     if kind in _STREAM_KINDS and not name.startswith("cnn"):
         return direction
+    if kind == "result":
+        return direction[:, :, None]
     if kind == "z":
         return einsum(
             direction,

@@ -29,7 +29,7 @@ def path_patch(
     to: Literal["output", "q", "k", "v", "qkv"] = "output",
     metric: MetricLike = None,
     *,
-    direction: PatchDirection = "noise",
+    direction: PatchDirection = "denoise",
     through_mlps: bool = False,
 ) -> Result:
     """Patch the path from each head to the output, or to the given inputs of each later head.
@@ -52,8 +52,8 @@ def path_patch(
 
     @lru_cache(1)
     def received(layer: int, head: int, receivers: tuple[str, ...]) -> dict[str, Tensor]:
-        sender, order = model.point(("z", layer)).name, list(model.hook_dict)
-        later = [name for name in held if order.index(name) > order.index(sender)]
+        sender = model.point(("z", layer)).name
+        later = [name for name in held if model.place_of(name) > model.place_of(sender)]
         changes = [edits.replace(name, Each(held[name])) for name in later]
         return sending.activations(
             receivers, [edits.replace(sender, Each(sent[sender]), head=head), *changes]

@@ -18,7 +18,7 @@ from maialens.board.positions import Positions
 from maialens.board.splits import split_by_game
 from maialens.hooks.names import HookName
 from maialens.hooks.runs import Runs
-from maialens.measure.auc import MIN_EXAMPLES, auc_contributions
+from maialens.measure.auc import MIN_EXAMPLES, as_flags, auc_contributions
 from maialens.measure.result import Result
 
 Concepts = str | Sequence[str] | dict[str, Any]
@@ -99,20 +99,19 @@ def _labelled(batch: Any, concepts: Concepts) -> dict[str, Bool[np.ndarray, " po
     if not isinstance(concepts, dict):
         names = [concepts] if isinstance(concepts, str) else list(concepts)
         return dict(zip(names, label_concepts(batch.positions, names).T, strict=True))
-    labels = {name: np.asarray(flags).ravel() for name, flags in concepts.items()}
+    labels = {name: as_flags(flags, name).ravel() for name, flags in concepts.items()}
     for name, flags in labels.items():
-        if len(flags) != len(batch) or not np.isin(flags, (0, 1)).all():
-            raise ValueError(
-                f"{name} needs one True or False for each of the {len(batch)} positions."
-            )
-    return {name: flags.astype(bool) for name, flags in labels.items()}
+        if len(flags) != len(batch):
+            raise ValueError(f"{name} has {len(flags)} labels for {len(batch)} positions.")
+    return labels
 
 
 def _probe(
     runs: Runs[Any, Any], concepts: dict[str, np.ndarray], hook: HookName | None, cfg: ProbeTraining
 ) -> Probe:
     model, game = runs.model, runs.batch.game
-    test = split_by_game(game, (1 - cfg.test_share, cfg.test_share), cfg.seed) == 1
+    # Another seed than `Positions.split` would take, since these may be one part of such a split.
+    test = split_by_game(game, (1 - cfg.test_share, cfg.test_share), ~cfg.seed) == 1
     if test.all() or not test.any():
         raise ValueError(f"{len(set(game))} games are too few to hold some out. Use more.")
     name = model.point(hook or model.residual_streams[-1]).name

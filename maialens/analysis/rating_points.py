@@ -36,7 +36,7 @@ class RatingMatch(Result):
         has made the model different, not more like those players."""
         return float(self.data["unedited"].sel(level=self.level).mean())
 
-    def plot(self, **options: Any) -> Any:
+    def plot(self, *args: Any, **options: Any) -> Any:
         """The distance to each level, with the edit and without."""
         edited = self.data.drop_vars("unedited")
         runs = {
@@ -44,7 +44,7 @@ class RatingMatch(Result):
             "unedited": edited.copy(data=self.data["unedited"].transpose(*edited.dims)),
         }
         return Result.stack("run", {name: Result(data) for name, data in runs.items()}).plot(
-            **options
+            *args, **options
         )
 
     def __repr__(self) -> str:

@@ -36,7 +36,7 @@ def removal_saliency(model: Model, positions: Any, metric: MetricLike = None) ->
         for altered, rows, squares in rounds:
             values[rows, squares] = (before - score(model(altered)).cpu().numpy())[rows]
             bar.update()
-    return Result.of(f"fall in {metric.name}", values, positions.game, _SQUARES)
+    return Result.of(f"fall in {metric.name}", values, positions.game, _SQUARES).on(original)
 
 
 def gradient_saliency(model: Model, positions: Any, metric: MetricLike = None) -> Result:
@@ -52,4 +52,4 @@ def gradient_saliency(model: Model, positions: Any, metric: MetricLike = None) -
     values = (gradient * pieces).sum(1).where(defined, torch.nan).flatten(1).cpu()
     return Result.of(
         f"gradient of {metric.name}", on_real_board(values, runs.batch), runs.batch.game, _SQUARES
-    )
+    ).on(runs.batch)

@@ -17,7 +17,7 @@ grid: rows of a result's `.top()`, or labels such as `[(0, 3), (1, 2)]` for laye
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import chess
@@ -29,6 +29,7 @@ from torch import Tensor
 
 from maialens.analysis.sweeps import Model
 from maialens.board.plies import mover_square
+from maialens.board.positions import Positions
 from maialens.hooks.edits import Each, Edit, Edits, Index
 from maialens.hooks.names import HookName, UnknownHookError
 from maialens.hooks.point import Point
@@ -68,9 +69,7 @@ class Sites:
         index = dict(cell)
         point = self.points[index.pop(self.hook_axis) if self.hook_axis else None]
         if "square" in index:
-            real = np.full(len(batch), chess.parse_square(index.pop("square")))
-            square = batch.positions.real_squares(real)
-            index |= {"rank": Each(square // 8), "file": Each(square % 8)}
+            index |= on_square(batch.positions, index.pop("square"))
         return point.name, index
 
     def plan(
@@ -123,13 +122,15 @@ def sites_in(model: Model, hook: Where, over: Over) -> Iterator[Sites]:
     if not isinstance(hook, torch.nn.Module):
         yield Sites(model, hook, over)
         return
-    name = model.point(hook_name_of(hook)).name
-    # One that the user attached stays as it is, with its hooks and with or without its error term.
-    attached = model.acts_to_saes.get(name)
-    if attached is not None and attached is not hook:
-        raise ValueError(f"Another SAE is attached at {name}. Detach it with model.reset_saes().")
-    with nullcontext() if attached is hook else model.saes(hook, use_error_term=True):
+    with model.saes_unless_attached([hook]):
+        name = model.point(hook_name_of(hook)).name
         yield Sites(model, f"{name}.hook_sae_acts_post", over)
+
+
+def on_square(positions: Positions, square: str) -> dict[str, Index]:
+    """The index of a square of the real board, as in `edit.at(**on_square(positions, "e4"))`."""
+    squares = positions.real_squares(np.full(len(positions), chess.parse_square(square)))
+    return {"rank": Each(squares // 8), "file": Each(squares % 8)}
 
 
 def on_real_board(

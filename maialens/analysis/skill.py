@@ -14,6 +14,7 @@ from torch import Tensor
 from maialens.analysis.levels import ALL_LEVELS, runs_by_level, runs_by_rating
 from maialens.analysis.sweeps import Model, sweep_runs
 from maialens.board.ratings import LEVEL_ELOS, N_LEVELS
+from maialens.files import PathLike
 from maialens.hooks import edits
 from maialens.measure import metrics
 from maialens.measure.metrics import MetricLike, MoveSets, as_metric
@@ -84,11 +85,16 @@ class SkillSweep:
         steps = self.prob(best_moves).data.sortby("level").diff("level")
         return Result((steps >= 0).all("level").astype(float).rename("monotonic"))
 
-    def plot(self, **options: Any) -> Any:
-        """The likeliest moves of one position against the rating."""
+    def plot(self, path: PathLike | None = None, *, position: int = 0, n_moves: int = 5) -> Any:
+        """One position's likeliest moves against the rating, saved if there is a `path`."""
         from maialens.viz.results import plot_skill_sweep
 
-        return plot_skill_sweep(self, **options)
+        return plot_skill_sweep(self, path, position, n_moves)
+
+    def _repr_html_(self) -> str:
+        from maialens.viz.notebook import rating_slider
+
+        return rating_slider(self).body
 
     def __repr__(self) -> str:
         first_few = SkillSweep({level: output[:5] for level, output in self.outputs.items()})

@@ -48,12 +48,18 @@ def sweep(
     """
     if levels is None:
         return sweep_runs(Runs(model, positions), edit, over, metric)
-    levels, results = list(levels), {}
+    metric, levels, results = as_metric(metric), list(levels), {}
+    reference = None
     with progress_bar("Sweeping levels", len(levels), "level") as bar:
-        for level, runs in runs_by_level(model, positions, levels):
-            results[level] = sweep_runs(runs, edit, over, metric, progress=False)
+        for level, runs in runs_by_level(model, positions, sorted(set(levels), reverse=True)):
+            # A curve over levels is about one move: the highest level's, unless it is given.
+            if reference is None and any(moves is None for moves in metric.moves):
+                reference = runs.clean
+            results[level] = sweep_runs(
+                runs, edit, over, metric, reference=reference, progress=False
+            )
             bar.update()
-    return Result.stack("level", results)
+    return Result.stack("level", {level: results[level] for level in levels})
 
 
 @torch.no_grad()
@@ -86,4 +92,6 @@ def sweep_runs(
     baselines = {"unedited": score(runs.clean)} | (
         {} if source is None else {"source": score(source)}
     )
-    return Result.of(metric.name, values.view(-1, *shape), runs.batch.game, axes, **baselines)
+    return Result.of(metric.name, values.view(-1, *shape), runs.batch.game, axes, **baselines).on(
+        runs.batch
+    )

@@ -40,8 +40,13 @@ class Stockfish:
                 "to the program."
             )
         self.path, self.depth, self.n_lines = str(found), depth, n_lines
-        with self._start() as engine:
-            self.name = engine.id["name"]
+        self._known: dict[str, dict[str, Any]] = {}
+        self._files_read: set[Path] = set()
+        try:
+            with self._start() as engine:
+                self.name = engine.id["name"]
+        except (chess.engine.EngineError, TimeoutError) as error:
+            raise OSError(f"{self.path} does not answer as a UCI engine ({error}).") from error
 
     def __str__(self) -> str:
         return f"{self.name}, depth {self.depth}, {self.n_lines} lines"
@@ -59,7 +64,7 @@ class Stockfish:
     def records(self, positions: Positions, *, progress: bool = True) -> list[dict[str, Any]]:
         """The same, as lines of Lichess's evaluations database with one move for each line."""
         keys = positions.epds
-        known = self._cached(set(keys))
+        known = self._cached()
         missing = [key for key in dict.fromkeys(keys) if key not in known]
         if not missing:
             return [known[key] for key in keys]
@@ -91,14 +96,11 @@ class Stockfish:
                 known |= {answer["fen"]: answer for answer in answers}
         return [known[key] for key in keys]
 
-    def _cached(self, keys: set[str]) -> dict[str, dict[str, Any]]:
-        known: dict[str, dict[str, Any]] = {}
-        for path in self.cache.glob("*.json"):
-            stored = read_json(path)
-            known |= {
-                record["fen"]: record for record in stored["records"] if record["fen"] in keys
-            }
-        return known
+    def _cached(self) -> dict[str, dict[str, Any]]:
+        for path in set(self.cache.glob("*.json")) - self._files_read:
+            self._known |= {record["fen"]: record for record in read_json(path)["records"]}
+            self._files_read.add(path)
+        return self._known
 
     def _start(self) -> chess.engine.SimpleEngine:
         return chess.engine.SimpleEngine.popen_uci(self.path)

@@ -10,6 +10,7 @@ BoardLike = str | chess.Board
 MoveLike = str | chess.Move
 
 _LETTERS = str.maketrans("♔♕♖♗♘♚♛♜♝♞\u2013\u2014\u2011\u00d7", "KQRBNKQRBN---x", "♙♟")
+_NUMBER = re.compile(r"^\d*\s*[.…]+\s*")
 # What may follow a move: check, judgements such as !? and +/-, NAGs, "e.p.".
 _SUFFIX = re.compile(r"(?<=[1-8QRBNqrbnO0o])(?:\s*e\.?p\.?|\$\d+|\W)+$")
 
@@ -106,7 +107,7 @@ def parse_move(board: chess.Board, given: object) -> chess.Move:
 
 def _spellings(text: str) -> Iterator[str]:
     yield text
-    yield (text := _SUFFIX.sub("", text.strip().translate(_LETTERS)))
+    yield (text := _SUFFIX.sub("", _NUMBER.sub("", text.strip().translate(_LETTERS))))
     # Case tells a bishop from the b-pawn, so there it is never second-guessed in SAN.
     if not text.startswith(("b", "B")) or re.fullmatch(r"B[1-8][A-H][1-8][QRBN]?", text):
         yield from (text.lower(), text.capitalize(), text.upper())

@@ -27,6 +27,7 @@ PLY = np.dtype(
 Snapshot = tuple[tuple[int, ...], bool, int, int, int]
 """A real board's bitboards, turn and counters, and the policy index of the move played on it."""
 
+_HOME_RANKS = np.uint64(chess.Board().occupied)
 _UCI = np.array(
     [
         [
@@ -71,6 +72,19 @@ def ply_of(taken: Snapshot) -> int:
     """Half-moves since the start, by the move number."""
     _, white, _, fullmove_number, _ = taken
     return 2 * (fullmove_number - 1) + (not white)
+
+
+def occupied(taken: Snapshot) -> int:
+    """The squares with a piece on them."""
+    return taken[0][6] | taken[0][7]
+
+
+def looks_like_opening(occupied: int | np.ndarray) -> np.ndarray:
+    """Whether so few pieces have left home that a move number below 6 can be believed.
+
+    FENs of studies and problems, and all EPDs, claim to be at move 1.
+    """
+    return np.bitwise_count(_HOME_RANKS & ~np.asarray(occupied, dtype=np.uint64)) <= 10
 
 
 def to_plies(games: Sequence[Sequence[Snapshot]]) -> np.ndarray:

@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 HISTORY = 7
 """How many earlier boards a position keeps, for models that read them."""
 
-_HOME_RANKS = np.uint64(chess.Board().occupied)
-
 Moves = MoveLike | Iterable[MoveLike] | np.ndarray
 """One move for all positions, or one for each: SAN, UCI or `chess.Move`, on the real board. An
 integer array holds policy indices."""
@@ -153,10 +151,16 @@ class Positions:
 
     def __getitem__(self, index: Any) -> Self:
         if not isinstance(index, slice):
+            index = index.cpu() if hasattr(index, "cpu") else index
             # Through numpy, which would take a tensor of one flag for the integer 0 or 1.
             index = np.atleast_1d(index) if np.size(index) else slice(0)
         per_position = ("_rows", "elo", "opponent_elo", "_best_moves")
         return replace(self, **{name: getattr(self, name)[index] for name in per_position})
+
+    def _repr_html_(self) -> str:
+        from maialens.viz.notebook import positions_html
+
+        return positions_html(self)
 
     def __iter__(self) -> Iterator[Self]:
         return self.batches(1)
@@ -198,8 +202,7 @@ class Positions:
             "opponent_elo": self.opponent_elo,
             "game_id": [f"g{game:016x}" for game in self.game],
         }
-        if any(self._best_moves):
-            columns["best_moves"] = list(map(" ".join, self._best_moves))
+        columns["best_moves"] = list(map(" ".join, self._best_moves))
         return pandas.DataFrame(columns)
 
     def batches(self, size: int) -> Iterator[Self]:
@@ -209,9 +212,11 @@ class Positions:
     def split(self, *shares: float, seed: int = 0) -> tuple[Self, ...]:
         """Parts of about these relative sizes, with every game whole in one of them.
 
-        A game's part depends on the game and the seed alone, not on what else was read.
+        A game's part depends on the game, the shares and the seed, not on what else was read.
         """
         part = self.part(*shares, seed=seed)
+        if len(set(part)) == 1 and (shares[part[0]] / sum(shares)) ** len(set(self.game)) < 1e-6:
+            raise ValueError("These positions are a part of just this split. Pass another seed=.")
         return tuple(self[part == index] for index in range(len(shares)))
 
     def part(self, *shares: float, seed: int = 0) -> Int[np.ndarray, " position"]:
@@ -236,7 +241,7 @@ class Positions:
     def moves(self) -> list[str | None]:
         """The moves that were played, as UCI on the real board; `None` where none is known.
 
-        For a bare position with `best_moves` and no played move, it is the first of those.
+        Where a file gives best moves and has no place for played ones, it is the first of those.
         """
         played = self.played
         names = self.move_names(played.clip(min=0))
@@ -252,9 +257,7 @@ class Positions:
     @property
     def in_opening(self) -> Bool[np.ndarray, " position"]:
         """Whether each is from the first 10 plies."""
-        # A FEN without counters always claims to be, so the board must look like it too.
-        vacated = np.bitwise_count(self.bitboards.empty & _HOME_RANKS)
-        return (self.ply < FIRST_PLY) & (vacated <= FIRST_PLY)
+        return (self.ply < FIRST_PLY) & plies.looks_like_opening(~self.bitboards.empty)
 
     @property
     def played(self) -> Int[np.ndarray, " position"]:
@@ -299,6 +302,11 @@ class Positions:
         columns = [seen[name] for name in ("board", "white", "halfmove_clock", "repeated")]
         parts = [*columns, self.elo, self.opponent_elo]
         return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
+
+    def isin(self, other: Self) -> Bool[np.ndarray, " position"]:
+        """Whether each board, as its mover sees it, is among the other's."""
+        boards = {board.tobytes() for board in other._column("board")}
+        return np.array([board.tobytes() in boards for board in self._column("board")], dtype=bool)
 
     def legal_mask(self) -> Bool[np.ndarray, "position move"]:
         """Which of the policy's moves are legal."""

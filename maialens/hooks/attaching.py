@@ -1,9 +1,10 @@
 """Attaching SAEs to a model, under the names that SAE-Lens uses."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Self
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, Self
 
+from maialens.hooks.edits import Edit
 from maialens.hooks.names import HookName
 from maialens.hooks.point import Point
 from maialens.hooks.splice import SAE, Splice, check_fits, hook_name_of
@@ -63,6 +64,30 @@ class ModelWithSAEs(StagedModel[BatchT, OutputT]):
         finally:
             if restore:
                 self._set_splices(before)
+
+    def saes_of(
+        self, edits: Iterable[Edit], reset_saes_end: bool = True
+    ) -> AbstractContextManager[Any]:
+        """Attach the SAEs whose features these edits change, with their error terms."""
+        needed = [edit.sae for edit in edits if edit.sae is not None]
+        return self.saes_unless_attached(needed, reset_saes_end, allow_other_model=True)
+
+    def saes_unless_attached(
+        self, saes: Sequence[SAE], reset_saes_end: bool = True, *, allow_other_model: bool = False
+    ) -> AbstractContextManager[Any]:
+        """One that the user attached stays as it is: with its hooks, and its error term or none."""
+        in_place, missing = self.acts_to_saes if saes else {}, []
+        for sae in saes:
+            name = self.point(hook_name_of(sae)).name
+            if name not in in_place:
+                missing.append(in_place.setdefault(name, sae))
+            elif in_place[name] is not sae:
+                raise ValueError(f"{name} can hold one SAE at a time. See model.reset_saes().")
+        if not missing:
+            return nullcontext()
+        return self.saes(
+            missing, reset_saes_end, use_error_term=True, allow_other_model=allow_other_model
+        )
 
     @property
     def _splices(self) -> dict[str, Splice]:

@@ -4,7 +4,7 @@ An edit is a plain hook, so `model.run_with_hooks(inputs, fwd_hooks=[edit])` run
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -39,12 +39,16 @@ class Edit:
     """The part that changes, by axis name, such as `{"head": 3}`. Everything else is kept."""
     fingerprint: str | None = None
     """The only model for which the edit makes sense, if it is made of learned directions."""
+    sae: Any = None
+    """The SAE whose hook point it edits. Unless that is attached, it is for as long as the edit."""
 
     def __call__(
         self, activation: Float[Tensor, "batch *axes"], hook: Point
     ) -> Float[Tensor, "batch *axes"]:
         self.check_rows(len(activation))
-        edited = self.fn(activation, hook, *(_batched(arg, activation) for arg in self.args))
+        # A copy where part of it is kept, since `fn` may work in place.
+        given = activation.clone() if self.index else activation
+        edited = self.fn(given, hook, *(_batched(arg, activation) for arg in self.args))
         return edited.where(self._mask(activation, hook), activation) if self.index else edited
 
     def at(self, **index: Index) -> Self:
@@ -82,9 +86,10 @@ class Edit:
             chosen = torch.zeros(n_rows, size, dtype=torch.bool)
             try:
                 if isinstance(index, Each):
-                    chosen[torch.arange(n_rows), torch.as_tensor(index.values)] = True
+                    columns = torch.as_tensor(index.values).cpu().reshape(n_rows, -1)
+                    chosen[torch.arange(n_rows)[:, None], columns] = True
                 else:
-                    chosen[:, index] = True
+                    chosen[:, index.cpu() if isinstance(index, Tensor) else index] = True
             except IndexError as error:
                 raise IndexError(f"{point.name} has {size} along {name!r}: {error}") from None
             shape = [n_rows] + [size if i == axis else 1 for i in range(1, activation.ndim)]
@@ -96,7 +101,14 @@ Edits = Edit | Sequence[Edit]
 
 
 def as_list(edits: Edits) -> list[Edit]:
-    return [edits] if isinstance(edits, Edit) else list(edits)
+    given = list(edits) if isinstance(edits, Iterable) else [edits]
+    for edit in given:
+        if not isinstance(edit, Edit):
+            raise TypeError(
+                f"{edit!r} is not an Edit. Make one with direction.add(amount), "
+                "edits.add(hook, vector) or Edit(hook, fn)."
+            )
+    return given
 
 
 def _batched(arg: Any, like: Tensor) -> Tensor:

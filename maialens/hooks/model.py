@@ -50,22 +50,22 @@ class HookedModel(ModelWithSAEs[BatchT, OutputT]):
         clear_contexts: bool = False,
     ) -> Iterator[Self]:
         """Add hooks for a `with` block: edits, or pairs of a name (or predicate) and a function."""
-        forward, backward = (
-            [(self.hook_dict[name], fn) for name, fn in self._resolved(hooks)]
-            for hooks in (fwd_hooks, bwd_hooks)
-        )
-        handles = [(point, point.add_hook(fn, "fwd")) for point, fn in forward]
-        handles += [(point, point.add_hook(fn, "bwd")) for point, fn in backward]
-        remove = True
-        try:
-            yield self
-            remove = reset_hooks_end
-        finally:
-            # By handle: TransformerLens goes by nesting depth, and takes hooks left on purpose.
-            for point, handle in handles if remove else ():
-                point.remove(handle)
-            if clear_contexts:
-                self.clear_contexts()
+        with self.saes_of(_edits_among(fwd_hooks), reset_hooks_end):
+            forward, backward = (
+                [(self.hook_dict[name], fn) for name, fn in self._resolved(hooks)]
+                for hooks in (fwd_hooks, bwd_hooks)
+            )
+            handles = [(point, point.add_hook(fn, "fwd")) for point, fn in forward]
+            handles += [(point, point.add_hook(fn, "bwd")) for point, fn in backward]
+            try:
+                yield self
+                handles = handles if reset_hooks_end else []
+            finally:
+                # By handle: TransformerLens goes by depth, and takes hooks left on purpose.
+                for point, handle in handles:
+                    point.remove(handle)
+                if clear_contexts:
+                    self.clear_contexts()
 
     def run_with_hooks(  # type: ignore[override]
         self,
@@ -82,13 +82,11 @@ class HookedModel(ModelWithSAEs[BatchT, OutputT]):
                 "Backward hooks would be gone before any backward pass. Use "
                 "`with model.hooks(bwd_hooks=...)`, or run_with_cache(incl_bwd=True, metric=...)."
             )
-        forward = self._resolved(fwd_hooks)
-        fired: set[str] = set()
-        witnesses = [(name, lambda _, hook: fired.add(hook.name)) for name in dict(forward)]
-        with self.hooks(forward, bwd_hooks, reset_hooks_end, clear_contexts), self.hooks(witnesses):
-            output = self(inputs, **kwargs)
-            _require_fired([name for name, _ in forward], fired)
-        return output
+        with (
+            self.hooks(fwd_hooks, bwd_hooks, reset_hooks_end, clear_contexts),
+            self._all_firing(fwd_hooks),
+        ):
+            return self(inputs, **kwargs)
 
     def run_with_cache(  # type: ignore[override]
         self,
@@ -128,6 +126,7 @@ class HookedModel(ModelWithSAEs[BatchT, OutputT]):
 
         with (
             self.hooks([*fwd_hooks, *((name, save) for name in wanted)]),
+            self._all_firing(fwd_hooks),
             torch.set_grad_enabled(incl_bwd or torch.is_grad_enabled()),
         ):
             output = self(batch, **run_options)
@@ -184,9 +183,18 @@ class HookedModel(ModelWithSAEs[BatchT, OutputT]):
         with self.saes(saes, **_sae_options(kwargs)):
             return self.run_with_cache(inputs, **kwargs)
 
+    @contextmanager
+    def _all_firing(self, hooks: Sequence[Hook]) -> Iterator[None]:
+        places = [hook.hook_name if isinstance(hook, Edit) else hook[0] for hook in hooks]
+        fired: set[str] = set()
+        witnesses = self._resolved([(at, lambda _, hook: fired.add(hook.name)) for at in places])
+        with self.hooks(witnesses):
+            yield
+        _require_fired([name for name, _ in witnesses], fired)
+
     def _resolved(self, hooks: Sequence[Hook]) -> list[tuple[str, HookFn]]:
         pairs = [(hook.hook_name, hook) if isinstance(hook, Edit) else hook for hook in hooks]
-        for fingerprint in {fn.fingerprint for _, fn in pairs if isinstance(fn, Edit)}:
+        for fingerprint in {edit.fingerprint for edit in _edits_among(hooks)}:
             self.check_fingerprint(fingerprint, "This edit")
         return [
             (name, fn)
@@ -207,9 +215,14 @@ class HookedModel(ModelWithSAEs[BatchT, OutputT]):
 def gradients_of(scores: Tensor, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     """Gradients of the sum of some scores, which leave no `.grad` on anything."""
     if not scores.requires_grad:
-        return {name: torch.zeros_like(tensor) for name, tensor in tensors.items()}
+        raise ValueError("This metric has no gradient. Use a smooth one, such as log_odds.")
     gradients = torch.autograd.grad(scores.sum(), list(tensors.values()), materialize_grads=True)
     return dict(zip(tensors, gradients, strict=True))
+
+
+def _edits_among(hooks: Sequence[Hook]) -> list[Edit]:
+    functions = (hook if isinstance(hook, Edit) else hook[1] for hook in hooks)
+    return [fn for fn in functions if isinstance(fn, Edit)]
 
 
 def _sae_options(kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -68,9 +68,13 @@ class Point(HookPoint):
         return {axis: size for axis, size in self.sizes.items() if axis in PLACE_AXES}
 
     @property
+    def _within_a_place(self) -> dict[str, int]:
+        return {axis: size for axis, size in self.sizes.items() if axis not in PLACE_AXES}
+
+    @property
     def width(self) -> int:
         """The length of the vector at one place."""
-        return math.prod(size for axis, size in self.sizes.items() if axis not in PLACE_AXES)
+        return math.prod(self._within_a_place.values())
 
     def to_vectors(
         self, activation: Float[Tensor, "batch ..."], pooled: bool
@@ -85,12 +89,11 @@ class Point(HookPoint):
         """Vectors in the activation's layout. One for each row broadcasts to all of its places."""
         if vectors.ndim == 2:
             vectors = vectors.reshape(len(vectors), *[1] * len(self.places), -1)
-        inner = {axis: size for axis, size in self.sizes.items() if axis not in PLACE_AXES}
-        return rearrange(vectors, " -> ".join(reversed(self._layouts)), **inner)
+        return rearrange(vectors, " -> ".join(reversed(self._layouts)), **self._within_a_place)
 
     @property
     def _layouts(self) -> tuple[str, str]:
-        inner = " ".join(axis for axis in self.sizes if axis not in PLACE_AXES)
+        inner = " ".join(self._within_a_place)
         return f"batch {' '.join(self.sizes)}", f"batch {' '.join(self.places)} ({inner})"
 
     def _checked(self, result: Any, activation: Tensor) -> Tensor:

@@ -7,13 +7,16 @@
 Hooks and SAEs that are already on the model take effect in both parts.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import groupby, islice
-from typing import Any, Generic
+from typing import Any, Generic, Self
 
+import numpy as np
 import torch
+from jaxtyping import Int
 from torch import Tensor
 
 from maialens.hooks.edits import Edit, Edits, as_list
@@ -21,6 +24,7 @@ from maialens.hooks.model import HookedModel, HookFn, gradients_of
 from maialens.hooks.names import HookName
 from maialens.hooks.point import Point
 from maialens.hooks.staged import BatchT, OutputT
+from maialens.memory import require_memory
 
 
 class Runs(Generic[BatchT, OutputT]):
@@ -30,14 +34,15 @@ class Runs(Generic[BatchT, OutputT]):
         self,
         model: HookedModel[BatchT, OutputT],
         inputs: Any,
-        known: Mapping[str, Tensor] | None = None,
+        given: Mapping[str, Tensor] | None = None,
     ) -> None:
-        """`known` holds activations that arrive at cuts, if the caller has some already."""
+        """`given` holds activations that arrive at cuts, if the caller has some already."""
         self.model = model
         self.batch = model.to_tokens(inputs)
         self._cuts = list(model.cuts(self.batch))
-        self._given = dict(known or {})
-        self._latest: dict[str, Tensor] = {}
+        self._given = dict(given or {})
+        # Besides those, only the latest prefix is kept, so memory does not grow with the grid.
+        self._known = self._given
         self._fingerprints: set[str | None] = set()
 
     @cached_property
@@ -49,16 +54,28 @@ class Runs(Generic[BatchT, OutputT]):
 
     def run_each(self, edit_sets: Iterable[Edits]) -> Iterator[OutputT]:
         """The output under each set of edits, in order."""
-        n_together = (
-            1 if self.model.is_observed else max(1, self.model.batch_size // len(self.batch))
-        )
-        for cut, sets in groupby(map(self._checked, edit_sets), self._cut_for):
-            while group := list(islice(sets, n_together)):
+        room = 0 if self.model.is_observed else self.model.batch_size // len(self.batch)
+
+        def shareable(edits: list[Edit]) -> tuple[str, set[int]]:
+            return self._cut_for(edits), {id(edit.sae) for edit in edits}
+
+        for (cut, _), sets in groupby(map(self._checked, edit_sets), shareable):
+            while group := list(islice(sets, max(1, room))):
                 if len(group) > 1:
                     yield from self._run_together(cut, group)
                 else:
                     parts = [self._run_rows(cut, group[0], rows) for rows in self._row_slices()]
                     yield parts[0] if len(parts) == 1 else type(parts[0]).concat(parts)
+
+    def top_index(self) -> Int[Tensor, " batch"]:
+        """The unedited top moves, without holding on to whole outputs."""
+        cut = self._cut_for([])
+        return torch.cat([self._run_rows(cut, [], rows).top_index for rows in self._row_slices()])
+
+    def subset(self, rows: Int[np.ndarray, " n"], edit: Edit) -> Self:
+        """Runs of some rows, which take whatever comes before an edit from these."""
+        cut = self._cut_for(self._checked(edit))
+        return type(self)(self.model, self.batch[rows], {cut: self._arriving_at(cut)[rows]})
 
     def activations(
         self,
@@ -68,7 +85,8 @@ class Runs(Generic[BatchT, OutputT]):
     ) -> dict[str, Tensor]:
         """What `read` makes of the activations at some hook points, running no further."""
         edits, wanted = self._checked(edits), self.model.hook_names(list(hook_names))
-        start, stop = self._cut_for(edits, *wanted), self._cut_after(wanted)
+        start, last = self._cut_for(edits, *wanted), max(map(self.model.place_of, wanted))
+        stop = next((cut for cut in self._cuts if self.model.place_of(cut) > last), None)
         parts: dict[str, list[Tensor]] = {name: [] for name in wanted}
 
         def save(activation: Tensor, hook: Point) -> None:
@@ -86,40 +104,46 @@ class Runs(Generic[BatchT, OutputT]):
         # The score sees the whole batch, as everywhere; only the backward passes go piece by piece.
         output = self.run(edits) if edits else self.clean
         leaves = {
-            field.name: value.detach().requires_grad_()
-            for field in fields(output)
-            if isinstance(value := getattr(output, field.name), Tensor)
-            and value.is_floating_point()
+            name: value.detach().requires_grad_()
+            for name, value in vars(output).items()
+            if isinstance(value, Tensor) and value.is_floating_point()
         }
         with torch.enable_grad():
-            if not (scores := score(replace(output, **leaves))).requires_grad:
-                raise ValueError("This metric has no gradient. Use a smooth one, such as log_odds.")
+            scores = score(replace(output, **leaves))
             slopes = gradients_of(scores, leaves)
+        if not edits and all((x.abs() < 1e-6).all() for x in (scores, *slopes.values())):
+            raise ValueError(
+                "The metric is flat at this run, as KL is at its own reference, so its gradient "
+                "is only rounding error. Use log_odds, or integrated gradients (steps=)."
+            )
 
         def piece(rows: slice) -> dict[str, Tensor]:
             held: dict[str, Tensor] = {}
-            hold = [
-                (name, lambda x, hook: held.setdefault(hook.name, x.requires_grad_()))
-                for name in wanted
-            ]
+
+            def hold(activation: Tensor, hook: Point) -> None:
+                held[hook.name] = activation.requires_grad_()
+
             with torch.enable_grad():
-                part = self._run_rows(self._cut_for(edits, *wanted), edits, rows, hold)
-                weighted = [
-                    (getattr(part, name) * slope[rows]).sum() for name, slope in slopes.items()
-                ]
-                return gradients_of(torch.stack(weighted), held)
+                cut = self._cut_for(edits, *wanted)
+                part = self._run_rows(cut, edits, rows, [(name, hold) for name in wanted])
+                terms = [(getattr(part, key) * slope[rows]).sum() for key, slope in slopes.items()]
+                return gradients_of(torch.stack(terms), held)
 
         pieces = [piece(rows) for rows in self._row_slices()]
         return {name: torch.cat([piece[name] for piece in pieces]) for name in wanted}
 
-    def arriving_at(self, cut: str) -> Tensor:
-        """The unedited activation that arrives at a cut. The latest is kept for the next call."""
-        known = self._given | self._latest
-        if cut not in known:
-            earlier = [name for name in self._cuts[: self._cuts.index(cut)] if name in known]
-            start = {"start_at": earlier[-1], "activation": known[earlier[-1]]} if earlier else {}
-            known = self._latest = {cut: self.model(self.batch, stop_at=cut, **start).detach()}
-        return known[cut]
+    def _arriving_at(self, cut: str) -> Tensor:
+        """The unedited activation that arrives at a cut, from the nearest that is known."""
+        if cut not in self._known:
+            size = len(self.batch) * math.prod(self.model.point(cut).sizes.values())
+            what, way_out = f"The activations at {cut}", "Use fewer positions at a time."
+            require_memory(2 * size * self.model.dtype.itemsize, what, way_out, self.model.device)
+            earlier = [name for name in self._cuts[: self._cuts.index(cut)] if name in self._known]
+            start = (
+                {"start_at": earlier[-1], "activation": self._known[earlier[-1]]} if earlier else {}
+            )
+            self._known = self._given | {cut: self.model(self.batch, stop_at=cut, **start).detach()}
+        return self._known[cut]
 
     def _run_rows(
         self,
@@ -129,7 +153,7 @@ class Runs(Generic[BatchT, OutputT]):
         extra: Sequence[tuple[str, HookFn]] = (),
         stop: str | None = None,
     ) -> Any:
-        arriving = self.arriving_at(cut)[rows]
+        arriving = self._arriving_at(cut)[rows]
         with self.model.hooks([*(edit.for_rows(rows) for edit in edits), *extra]):
             return self.model(self.batch[rows], start_at=cut, activation=arriving, stop_at=stop)
 
@@ -144,38 +168,31 @@ class Runs(Generic[BatchT, OutputT]):
                     if edit.hook_name == hook.name:
                         activation[rows] = edit(activation[rows], hook)
 
-        arriving = self.arriving_at(cut)[repeated]
-        with self.model.hooks(
-            [(name, apply) for name in {e.hook_name for edits in group for e in edits}]
-        ):
+        arriving = self._arriving_at(cut)[repeated]
+        hooks = [(name, apply) for name in {edit.hook_name for edits in group for edit in edits}]
+        with self.model.saes_of(group[0]), self.model.hooks(hooks):
             output = self.model(self.batch[repeated], start_at=cut, activation=arriving)
         return (output[rows] for rows in slices)
 
     def _checked(self, edits: Edits) -> list[Edit]:
+        """The edits under their full hook names. The weights are slow to hash, so only once."""
         checked = []
         for edit in as_list(edits):
             edit.check_rows(len(self.batch))
             if edit.fingerprint not in self._fingerprints:
                 self.model.check_fingerprint(edit.fingerprint, "This edit")
                 self._fingerprints.add(edit.fingerprint)
-            checked.append(
-                replace(edit, hook_name=self.model.point(edit.hook_name).name, fingerprint=None)
-            )
+            name = self.model.point(edit.hook_name).name if edit.sae is None else edit.hook_name
+            checked.append(replace(edit, hook_name=name, fingerprint=None))
         return checked
 
     def _cut_for(self, edits: list[Edit], *also: str) -> str:
-        """The last cut that is not after any of these hook points."""
-        touched = {str(edit.hook_name) for edit in edits} | set(also)
+        """The last cut that is not after any of these hook points; without any, the last known."""
+        touched = [*(str(edit.hook_name) for edit in edits), *also]
         if not touched:
-            return next(iter(self._latest | self._given), self._cuts[0])
-        order = list(self.model.hook_dict)
-        first = min(map(order.index, touched))
-        return [cut for cut in self._cuts if order.index(cut) <= first][-1]
-
-    def _cut_after(self, hook_names: list[str]) -> str | None:
-        order = list(self.model.hook_dict)
-        last = max(map(order.index, hook_names))
-        return next((cut for cut in self._cuts if order.index(cut) > last), None)
+            return max(self._known, key=self._cuts.index, default=self._cuts[0])
+        first = min(map(self.model.place_of, touched))
+        return [cut for cut in self._cuts if self.model.place_of(cut) <= first][-1]
 
     def _row_slices(self) -> list[slice]:
         return self.model.row_slices(len(self.batch))

@@ -28,6 +28,10 @@ def hook_name_of(sae: SAE) -> str:
 
 def is_pooled(sae: SAE) -> bool:
     """Whether the SAE reads the mean over tokens or squares, rather than each of them."""
+    if sae.cfg.metadata.pooled is None:
+        raise ValueError(
+            "The SAE does not say if it reads the tokens' mean. Set sae.cfg.metadata.pooled."
+        )
     return bool(sae.cfg.metadata.pooled)
 
 

@@ -1,7 +1,8 @@
 """A model whose forward pass is a chain of stages, which can stop and resume."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 
 import torch
@@ -23,6 +24,32 @@ Stage = Callable[[Tensor], Any]
 
 def default_device(device: str | torch.device | None) -> torch.device:
     return torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+
+
+def fingerprint_of(module: torch.nn.Module) -> str:
+    digest = hashlib.sha256()
+    for _, tensor in sorted(module.state_dict().items()):
+        if tensor.is_floating_point():
+            digest.update(tensor.to("cpu", torch.float32).contiguous().numpy().data)
+    return digest.hexdigest()[:16]
+
+
+@contextmanager
+def exact_convolutions() -> Iterator[None]:
+    """By default cuDNN rounds fp32 to 10 bits, which would drown many of the effects measured."""
+    settings: Any = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, settings.fp32_precision = settings.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        settings.fp32_precision = before
+
+
+def _through(stages: Sequence[Stage], x: Tensor) -> Any:
+    with exact_convolutions() if x.is_cuda else nullcontext():
+        for stage in stages:
+            x = stage(x)
+    return x
 
 
 class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):
@@ -74,9 +101,7 @@ class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):
             part = batch[rows]
             x = self.first_activation(part) if activation is None else activation[rows]
             x = x.to(self.device, self.dtype) if x.is_floating_point() else x
-            for stage in self.stages(part)[span]:
-                x = stage(x)
-            return x
+            return _through(self.stages(part)[span], x)
 
         first, *rest = (run(rows) for rows in self.row_slices(len(batch)))
         if not rest:
@@ -107,13 +132,17 @@ class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):
         raise NotImplementedError
 
     def read_out(self, inputs: Any, stream: Float[Tensor, "batch ..."]) -> OutputT:
-        """The output if `stream` were what leaves the last residual stream's hook point."""
+        """The output if `stream` were the last residual stream, after its hooks."""
         batch, last = self.to_tokens(inputs), self.residual_streams[-1]
         self._check_resumable(self.point(last), stream, len(batch))
-        x: Any = stream.to(self.device, self.dtype)
-        for stage in self.stages(batch)[self.cuts(batch)[last] + 1 :]:
-            x = stage(x)
-        return x
+        x, splice = stream.to(self.device, self.dtype), self.point(last).splice
+        return _through(
+            self.stages(batch)[self.cuts(batch)[last] + 1 :], splice(x) if splice else x
+        )
+
+    def place_of(self, name: str) -> int:
+        """Where a hook point comes in a run. An SAE's come where the SAE is, or would be."""
+        return list(self.hook_dict).index(self.point(name.split(".hook_sae_")[0]).name)
 
     @property
     def is_observed(self) -> bool:
@@ -142,18 +171,15 @@ class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):
     @property
     def fingerprint(self) -> str:
         """A hash of the weights as they are now."""
-        digest = hashlib.sha256()
-        for _, tensor in sorted(self.state_dict().items()):
-            if tensor.is_floating_point():
-                digest.update(tensor.to("cpu", torch.float32).contiguous().numpy())
-        return digest.hexdigest()[:16]
+        return fingerprint_of(self)
 
     def check_fingerprint(self, fingerprint: str | None, what: str) -> None:
         if fingerprint is not None and fingerprint != self.fingerprint:
             raise ValueError(
                 f"{what} was made on a model with other weights ({fingerprint}) than "
                 f"{self.name} ({self.fingerprint}), so its directions mean nothing here. "
-                "If that is intended, pass allow_other_model=True."
+                "If that is intended, pass allow_other_model=True where a call takes it, or set "
+                "sae.cfg.metadata.model_fingerprint = None."
             )
 
     def _span(self, batch: BatchT, start_at: HookName | None, stop_at: HookName | None) -> slice:

@@ -4,6 +4,8 @@ The AUC is a linear function of the sum of the positives' ranks (Mann and Whitne
 for each feature and one matrix product give them all. Ties share their mean rank.
 """
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import Bool, Float, Real
 from torch import Tensor
@@ -14,14 +16,23 @@ MIN_EXAMPLES = 10
 _VALUES_AT_ONCE = 2**20
 
 
+def as_flags(labels: Any, name: str) -> Bool[np.ndarray, "row concept"]:
+    """Labels as booleans. As integers, they would pick rows 0 and 1 instead of masking."""
+    flags = labels.cpu().numpy() if isinstance(labels, Tensor) else np.asarray(labels)
+    if flags.dtype != bool and not np.isin(flags, (0, 1)).all():
+        raise ValueError(f"{name} must be True or False (or 1 or 0) for each position.")
+    return flags.astype(bool, copy=False).reshape(len(flags), -1)
+
+
 def roc_auc(
-    features: Real[np.ndarray | Tensor, "row feature"],
-    labels: Bool[np.ndarray, "row concept"],
+    features: Real[np.ndarray | Tensor, "row *feature"],
+    labels: Any,
     min_examples: int = MIN_EXAMPLES,
-) -> Float[np.ndarray, "feature concept"]:
+) -> Float[np.ndarray, "n_features concept"]:
     """Equal to scikit-learn's `roc_auc_score`; NaN for a concept with too few examples."""
     if isinstance(features, Tensor):
         features = features.detach().float().cpu().numpy()
+    features, labels = features.reshape(len(features), -1), as_flags(labels, "labels")
     if len(features) != len(labels):
         raise ValueError(f"There are {len(features)} rows of features and {len(labels)} of labels.")
     if np.isnan(features).any():
@@ -77,9 +88,11 @@ def auc_contributions(
     They let an AUC be resampled by game like any other mean.
     """
     auc = roc_auc(scores[:, None], labels[:, None], min_examples=1).item()
+    if np.isnan(auc):
+        return np.full(len(scores), auc)
     overall = centred_ranks(scores[None])[0]
     contributions = np.full(len(scores), auc)
-    for sign, own in ((1, labels), (-1, ~labels)) if not np.isnan(auc) else ():
+    for sign, own in ((1, labels), (-1, ~labels)):
         # The share of the other class that each row is on the right side of.
         won = 0.5 + sign * (overall[own] - centred_ranks(scores[own][None])[0]) / (~own).sum()
         contributions[own] += (won - auc) / own.mean()

@@ -72,7 +72,7 @@ def move_prob(moves: MoveSets = None) -> Metric:
 
     def bind(reference: Output) -> Score:
         chosen = move_mask(reference, moves)
-        return lambda output: (output.probs * chosen).sum(-1)
+        return lambda output: (_require_legal(output, chosen).probs * chosen).sum(-1)
 
     return Metric("move probability", bind, (moves,))
 
@@ -120,7 +120,12 @@ def best_move_rate(best_moves: MoveSets = None) -> Metric:
 
     def bind(reference: Output) -> Score:
         best = move_mask(reference, best_moves)
-        return lambda output: best.gather(-1, output.top_index[..., None])[..., 0].float()
+
+        def score(output: Output) -> Tensor:
+            top = _require_legal(output, best).top_index
+            return best.gather(-1, top[..., None])[..., 0].float()
+
+        return score
 
     return Metric("best-move rate", bind, (best_moves,))
 
@@ -161,6 +166,10 @@ def move_mask(reference: Any, moves: MoveSets) -> Bool[Tensor, "batch move"]:
             )
     else:
         mask = torch.from_numpy(reference.positions.move_mask(moves)).to(legal.device)
+    if (without := ~mask.any(-1)).any():
+        raise ValueError(
+            f"Position {without.nonzero()[0, 0]} has no move to score. Give one, or leave it out."
+        )
     _require_legal(reference, mask)
     return mask
 
@@ -169,9 +178,10 @@ def _one_hot(indices: Int[Tensor, "*batch"], n_moves: int) -> Bool[Tensor, "*bat
     return indices[..., None] == torch.arange(n_moves, device=indices.device)
 
 
-def _require_legal(output: Output, chosen: Bool[Tensor, "batch move"]) -> None:
+def _require_legal(output: Output, chosen: Bool[Tensor, "batch move"]) -> Output:
     if (illegal := (chosen & ~output.legal).any(-1)).any():
         raise ValueError(
             f"The metric's move is not legal in position {illegal.nonzero()[0, 0]} of this run. "
             "Compare boards on which it is, such as those from `counterfactuals`."
         )
+    return output

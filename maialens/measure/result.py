@@ -10,6 +10,8 @@ import xarray as xr
 from jaxtyping import Int
 from torch import Tensor
 
+from maialens.files import PathLike
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -42,7 +44,15 @@ class Result:
     ) -> Self:
         """From values of shape [position, *axes]."""
         grid = {axis: list(labels) for axis, labels in (axes or {}).items()}
-        if reserved := grid.keys() & {"position", "game", "unedited", "source", "bound"}:
+        if reserved := grid.keys() & {
+            "position",
+            "game",
+            "unedited",
+            "source",
+            "gap",
+            "fen",
+            "bound",
+        }:
             raise ValueError(f"A result has its own {reserved.pop()!r}. Call the axis otherwise.")
         by_position = {"game": game} | {key: as_floats(value) for key, value in baselines.items()}
         coords: dict[str, Any] = grid | {
@@ -56,7 +66,10 @@ class Result:
         """Results for the same positions, side by side along a new first axis."""
         arrays = [result.data for result in results.values()]
         labels = pd.Index(list(results), name=axis)
-        joined = xr.concat(arrays, labels, coords="different", compat="equals", join="exact")
+        baselines = [name for name in ("unedited", "source", "gap") if name in arrays[0].coords]
+        joined = xr.concat(
+            arrays, labels, coords=baselines or "minimal", compat="equals", join="exact"
+        )
         return Result(joined.transpose("position", axis, ...))
 
     @property
@@ -81,7 +94,9 @@ class Result:
 
     def mean(self, over: str | Sequence[str] = ()) -> xr.DataArray:
         """The mean over positions, and over any further axes."""
-        return self.data.mean(self._pooled_axes(over), dtype=float)
+        pooled = self._pooled_axes(over)
+        weights = self._weights().sum(pooled)
+        return (self.data.sum(pooled, dtype=float) / weights.where(weights != 0)).rename(self.name)
 
     def count(self, over: str | Sequence[str] = ()) -> xr.DataArray:
         """How many numbers are behind each mean."""
@@ -103,20 +118,25 @@ class Result:
         if not 0 < confidence < 1:
             raise ValueError(f"confidence={confidence} must lie between 0 and 1, as 0.95 does.")
         mean, pooled = self.mean(over), self._pooled_axes(over)
-        values = self.data.transpose(*pooled, ...).to_numpy().reshape(len(self.data), -1, mean.size)
         games, game_of = np.unique(self.data["game"], return_inverse=True)
-        sums, counts = np.zeros((2, len(games), mean.size))
-        np.add.at(sums, game_of, np.nansum(values, axis=1, dtype=float))
-        np.add.at(counts, game_of, (~np.isnan(values)).sum(1))
 
+        def by_game(array: xr.DataArray) -> np.ndarray:
+            rows = (
+                array.transpose(*pooled, *mean.dims).to_numpy().reshape(len(game_of), -1, mean.size)
+            )
+            totals = np.zeros((len(games), mean.size))
+            np.add.at(totals, game_of, np.nansum(rows, axis=1, dtype=float))
+            return totals
+
+        sums, counts = by_game(self.data), by_game(self._weights())
         random = np.random.default_rng(seed)
         means = []
         # A hundred at a time: the draws for all of them could outgrow memory.
         for size in np.diff([*range(0, n_resamples, 100), n_resamples]):
             draws = random.multinomial(len(games), np.full(len(games), 1 / len(games)), size)
-            with np.errstate(invalid="ignore"):
+            with np.errstate(invalid="ignore", divide="ignore"):
                 means.append((draws @ sums) / (draws @ counts))
-        bounds, enough = np.full((2, mean.size), np.nan), (counts > 0).sum(0) > 1
+        bounds, enough = np.full((2, mean.size), np.nan), (counts != 0).sum(0) > 1
         tails = [(1 - confidence) / 2, (1 + confidence) / 2]
         bounds[:, enough] = np.nanquantile(np.concatenate(means)[:, enough], tails, axis=0)
         return mean.expand_dims(bound=["low", "high"]).copy(data=bounds.reshape(2, *mean.shape))
@@ -133,20 +153,25 @@ class Result:
     def normalized(self) -> "Result":
         """The change as a share of the mean gap to the run that was patched from: 0 is no effect,
         and 1 is all of it."""
-        gap = (self._baseline("source") - self._baseline("unedited")).mean("position")
-        if not (abs(gap) > 1e-5).all():
+        gaps = self._baseline("source") - self._baseline("unedited")
+        if not (abs(gap := gaps.mean("position")) > 1e-5).all():
             raise ValueError(
                 f"The clean and the corrupt run have the same mean {self.name}, so there is no "
                 "gap to take a share of. Use .change(), or inputs that the metric tells apart."
             )
-        return Result((self.change().data / gap).rename(f"share of the gap in {self.name}"))
+        shares = (self.change().data / gap).where(gaps.notnull())
+        # Kept, since the gap is an estimate too: an interval must resample it with the change.
+        return Result(
+            shares.assign_coords(gap=gaps / gap).rename(f"share of the gap in {self.name}")
+        )
 
-    def summary(self, **interval_options: Any) -> pd.DataFrame:
-        """A row for each cell: its mean, its interval, and the number of positions."""
-        bounds = self.interval(**interval_options)
-        columns = {"mean": self.mean(), "low": bounds[0], "high": bounds[1], "n": self.count()}
+    def summary(self, over: str | Sequence[str] = (), **interval_options: Any) -> pd.DataFrame:
+        """A row for each cell: its mean, its interval, and how many numbers are behind them."""
+        mean, bounds = self.mean(over), self.interval(over, **interval_options)
+        columns = {"mean": mean, "low": bounds[0], "high": bounds[1], "n": self.count(over)}
         table = {name: column.to_numpy().ravel() for name, column in columns.items()}
-        return pd.DataFrame(table, index=self.mean().to_series().index if self.axes else None)
+        frame = pd.DataFrame(table, index=mean.to_series().index if mean.ndim else None)
+        return frame.rename_axis(columns=self.name)
 
     def top(self, k: int = 10) -> pd.DataFrame:
         """The summary of the `k` largest effects in size: of the change, if there is a baseline."""
@@ -164,11 +189,27 @@ class Result:
         """A row for each position and cell."""
         return self.data.to_dataframe().reset_index()
 
-    def plot(self, **options: Any) -> "Figure":
-        """A matplotlib figure of the mean, as suits the axes. Save it with `.savefig(path)`."""
+    def on(self, batch: Any) -> "Result":
+        """With the boards of its positions, if it is by square, so that a picture can show them."""
+        if "square" not in self.axes or not hasattr(batch, "positions"):
+            return self
+        return Result(self.data.assign_coords(fen=("position", batch.positions.fens)))
+
+    def plot(self, path: PathLike | None = None, *, board: Any = None) -> "Figure":
+        """A figure of the mean, or of the mean change if there is a baseline, as suits the axes.
+
+        Args:
+            path: Save it here too, as PNG, SVG or PDF.
+            board: Pieces to draw under squares. Those of a single position are drawn anyway.
+        """
         from maialens.viz.results import plot_result
 
-        return plot_result(self, **options)
+        return plot_result(self, path, board)
+
+    def _repr_html_(self) -> str:
+        from maialens.viz.notebook import result_html
+
+        return result_html(self)
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{axis}: {size:,}" for axis, size in self.data.sizes.items())
@@ -188,6 +229,12 @@ class Result:
             else ""
         )
         return f"{type(self).__name__}: {self.name} ({sizes})\n{body}{note}"
+
+    def _weights(self) -> xr.DataArray:
+        """What each number adds to its mean's denominator."""
+        return self.data.notnull() * (
+            self._baseline("gap").fillna(0) if "gap" in self.data.coords else 1.0
+        )
 
     def _pooled_axes(self, over: str | Sequence[str]) -> list[str]:
         return ["position", *([over] if isinstance(over, str) else over)]

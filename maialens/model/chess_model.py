@@ -1,7 +1,7 @@
 """What every chess network shares: it takes `Positions`, and answers in moves of the real board."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import torch
@@ -10,8 +10,12 @@ from torch import Tensor
 
 from maialens.board.positions import Moves, Positions
 from maialens.board.ratings import Ratings
+from maialens.files import PathLike
 from maialens.hooks.contract import Batch, Output
 from maialens.hooks.model import HookedModel
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,12 +29,11 @@ class ChessBatch(Batch):
         return self.positions.game
 
     def check_comparable(self, other: Self) -> None:
-        for row in np.flatnonzero(self.positions.white_to_move != other.positions.white_to_move)[
-            :1
-        ]:
+        if (differs := self.positions.white_to_move != other.positions.white_to_move).any():
             raise ValueError(
-                f"In pair {row}, White moves on one board and Black on the other, so their moves "
-                "and squares do not correspond. Pair boards with the same side to move."
+                f"In pair {differs.argmax()}, White moves on one board and Black on the other, so "
+                "their moves and squares do not correspond. "
+                "Pair boards with the same side to move."
             )
 
 
@@ -67,6 +70,17 @@ class ChessOutput(Output):
             dict(zip(moves[:n], p[:n], strict=True))
             for moves, p, n in zip(names, probs, n_legal, strict=True)
         ]
+
+    def plot(self, path: PathLike | None = None, *, position: int = 0) -> "Figure":
+        """One position with arrows for its likeliest moves, saved if there is a `path`."""
+        from maialens.viz.boards import plot_moves
+
+        return plot_moves(self, path, position)
+
+    def _repr_html_(self) -> str:
+        from maialens.viz.notebook import output_html
+
+        return output_html(self)
 
     def __repr__(self) -> str:
         rows = [

@@ -1,6 +1,7 @@
 """Any model by name. Adapters announce themselves through the `maialens.models` entry point."""
 
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,13 +11,15 @@ from maialens.model.maia import HookedMaia
 
 
 def load_model(name: str, device: str | torch.device | None = None) -> HookedModel[Any, Any]:
-    """`"mini"`, `"rapid"`, `"blitz"`, or a name that an adapter knows, such as `"maia-1500"`."""
+    """`"mini"`, `"rapid"`, `"blitz"`, or a name that an adapter knows, such as `"maia-1500"`.
+
+    A file or a folder is taken for Maia-2's.
+    """
     kinds = [HookedMaia, *(entry.load() for entry in entry_points(group="maialens.models"))]
     for kind in kinds:
         if name in kind.names:
             return kind.from_pretrained(name, device=device)
+    if Path(name).expanduser().exists():
+        return HookedMaia.from_pretrained(name, device)
     known = ", ".join(known for kind in kinds for known in kind.names)
-    raise ValueError(
-        f"There is no model {name!r}. There are: {known}. "
-        "For a file, use its class, as in HookedMaia.from_pretrained(path)."
-    )
+    raise ValueError(f"There is no model or file {name!r}. The models are: {known}.")

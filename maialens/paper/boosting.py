@@ -4,18 +4,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from jaxtyping import Int
 
-from maialens import Each, Edit, HookedMaia, Result, add_feature, metrics, sweep, transition_points
+from maialens import Each, Edit, HookedMaia, Result, edits, metrics, sweep, transition_points
 from maialens.paper.cases import Cases
 from maialens.paper.settings import Settings
 from maialens.paper.threat_features import ThreatFeatures
 
 
 def boost(sae: Any, features: Int[np.ndarray, " position"], strength: float) -> Edit:
-    """Equation 11. Epsilon is the step that moves the activation by its per-dimension spread."""
-    epsilon = sae.cfg.metadata.spread / sae.W_dec[features].norm(dim=1)
-    return add_feature(sae, Each(features), Each(strength * epsilon))
+    """Equations 10 to 12 with the SAE's error kept, which come to adding a decoder row.
+
+    Epsilon is the step that moves the activation by its per-dimension spread.
+    """
+    metadata, directions = sae.cfg.metadata, torch.nn.functional.normalize(sae.W_dec[features])
+    return edits.add(metadata.hook_name, Each(directions), strength * metadata.spread)
 
 
 def best_move_rates(

@@ -80,14 +80,14 @@ def select_cases(
     top = np.concatenate([sweep.top_index.cpu().numpy() for sweep in sweeps])
     right = np.take_along_axis(best, top, axis=1)
     resolves = np.stack([_resolved(positions, moves) for moves in top.T], axis=1)
-    answered = resolves[:, -1] & _resolved(
-        positions, [evaluation.best_move for evaluation in known]
-    )
+    by_best = _resolved(positions, [evaluation.best_move for evaluation in known])
+    answered = by_best & resolves[:, -1]
     overlooked = answered & ~(resolves & ~right[..., None]).any(1)
 
     filters = {
         "not transitional": right[:, -1] & ~right[:, 0] & (right[:, 1:] >= right[:, :-1]).all(1),
-        "the best move does not resolve the threat": answered.any(1),
+        "the best move resolves no threat": by_best.any(1),
+        "level 10 does not resolve the same threat": answered.any(1),
         "a wrong move resolves the threat too": overlooked.any(1),
         "too few engine lines to show a mistake": np.array([e.is_decisive for e in known]),
     }

@@ -13,6 +13,7 @@ from maialens.paper.sources import Sources
 from maialens.progress import progress_bar
 
 _SEARCHED_AT_ONCE = 4096
+_RECURS = "the same board as another"
 
 
 class Corpus:
@@ -54,8 +55,11 @@ class Corpus:
             self._judge_waiting()
         cases = Cases.concat(self._cases)
         held_out = self._is_held_out(cases.positions)
-        self.choosing_cases, self.held_out_cases = cases[~held_out], cases[held_out]
         self.choosing, self.read_report = Positions.concat(choosing), str(part.report)
+        # Openings recur from game to game, and no board may be both chosen on and reported.
+        recurs = held_out & cases.positions.isin(self.choosing)
+        self.left_out[_RECURS] += int(recurs.sum())
+        self.choosing_cases, self.held_out_cases = cases[~held_out], cases[held_out & ~recurs]
 
     def _search(self, positions: Positions) -> None:
         threatened = with_threats(positions)
@@ -63,13 +67,13 @@ class Corpus:
         self.counts.update(
             searched=len(positions), threatened=len(threatened), candidates=len(found)
         )
-        # Openings recur from game to game, and no board may be both chosen on and reported.
-        first_rows = {
-            epd: row for row, epd in reversed(list(enumerate(found.epds))) if epd not in self._seen
-        }
-        self._seen.update(first_rows)
-        self.left_out["the same board as an earlier one"] += len(found) - len(first_rows)
-        self._waiting.append(found[sorted(first_rows.values())])
+        new_rows = []
+        for row, epd in enumerate(found.epds):
+            if epd not in self._seen:
+                self._seen.add(epd)
+                new_rows.append(row)
+        self.left_out[_RECURS] += len(found) - len(new_rows)
+        self._waiting.append(found[new_rows])
         # A file of evaluations is read through for each lot, so those lots double in size.
         from_file = isinstance(self._sources.best_moves, Path)
         if not from_file or 2 * sum(map(len, self._waiting)) >= len(self._seen):

@@ -4,37 +4,23 @@ from pathlib import Path
 from typing import Any
 
 import chess
-import jinja2
 import xarray as xr
 from markupsafe import Markup
 from matplotlib.figure import Figure
 from scipy import stats
 
-from maialens.files import atomic
 from maialens.paper.boosting import Boosting
 from maialens.viz import style
-from maialens.viz.boards import board_svg
+from maialens.viz.html import board_svg, render, write_text
 from maialens.viz.results import draw_line
 
 
 def write_report(path: Path, results: dict[str, Any], boosting: Boosting) -> None:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    templates.filters |= {
-        "percent": "{:.0%}".format,
-        "signed": "{:+.2f}".format,
-        "count": "{:,}".format,
+    pictures = {
+        "figure_4": Markup(style.to_svg(figure_4(boosting))),
+        "boards": _boards(results["example"]),
     }
-    page = templates.get_template("report.html.jinja").render(
-        results,
-        figure_4=Markup(style.to_svg(figure_4(boosting))),
-        boards=_boards(results["example"]),
-    )
-    with atomic(path) as partial:
-        partial.write_text(page, encoding="utf-8")
+    write_text(path, render(Path(__file__).with_name("report.html.jinja"), **results, **pictures))
 
 
 def figure_4(boosting: Boosting) -> Figure:
@@ -89,7 +75,7 @@ def _boards(example: dict[str, Any] | None) -> list[dict[str, Any]]:
     return [
         {
             "title": title,
-            "svg": Markup(board_svg(board, example[key], marked=[example["square"]])),
+            "svg": board_svg(board, example[key], marked=[example["square"]]),
             "moves": {board.san(chess.Move.from_uci(move)): p for move, p in example[key].items()},
         }
         for title, key in (("Unedited", "before"), ("Steered", "after"))

@@ -1,7 +1,7 @@
 """The paper's steering experiment, from a model and some games to a report."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -45,7 +45,13 @@ def reproduce(
         read_options: For `Positions.stream`, such as `elo` or `balance`.
     """
     settings = settings or Settings()
-    sources = Sources([games] if isinstance(games, str | Path) else games, evals, read_options)
+    settings = replace(settings, sae=replace(settings.sae, seed=settings.seed))
+    sources = Sources(
+        [games] if isinstance(games, str | Path) else games,
+        evals,
+        read_options,
+        settings.engine_depth,
+    )
     maia = HookedMaia.from_pretrained(model, device)
     made_by = {"model": maia.fingerprint, **sources.identity(), **asdict(settings)}
     outputs = ["report.html", "results.json", "saes"]
@@ -94,7 +100,7 @@ def _require_enough(corpus: Corpus, choosing: Cases, held_out: Cases) -> None:
         raise ValueError(
             f"Only {len(choosing) + len(held_out)} usable positions, of "
             f"{corpus.counts['searched']:,} searched, are too few to choose on and to report. "
-            f"Give more games, or evaluations that cover them. "
+            f"In a new folder, give more games, or evaluations that cover them. "
             f"Candidates left out:{reasons or ' none'}"
         )
 
@@ -103,7 +109,7 @@ def _features_by_square(features: ThreatFeatures) -> dict[str, dict[str, float]]
     return {
         chess.square_name(square): {
             "feature": int(features.by_square[square]),
-            "auc": float(features.auc[square]),
+            "auc_on_choosing": float(features.auc[square]),
         }
         for square in np.flatnonzero(features.by_square != NO_FEATURE).tolist()
     }

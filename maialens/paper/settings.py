@@ -19,6 +19,8 @@ class Settings:
     """Reading stops once this many held-out positions have passed the paper's filters."""
     max_positions: int = 2_000_000
     """Or once this many have been read."""
+    engine_depth: int = 8
+    """For Stockfish, where it is asked."""
     sae: SAETraining = _SHORT_TRAINING
     strengths: tuple[float, ...] = (0.1, 0.2, 0.5, 1, 2, 5, 10)
     """The length of the added vector, in units of the activations' per-dimension spread."""

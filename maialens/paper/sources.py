@@ -19,7 +19,11 @@ class Sources:
     """Whatever is missing is an error at once, before any long work."""
 
     def __init__(
-        self, games: Sequence[PathLike], evals: PathLike | None, read_options: Mapping[str, Any]
+        self,
+        games: Sequence[PathLike],
+        evals: PathLike | None,
+        read_options: Mapping[str, Any],
+        engine_depth: int = 8,
     ) -> None:
         self.games = [Path(path).expanduser() for path in games or [bundled_games()]]
         evals = evals or (None if games else bundled_evaluations())
@@ -28,7 +32,7 @@ class Sources:
             if not Path(path).expanduser().is_file():
                 raise FileNotFoundError(f"There is no file {path}.")
         try:
-            self.best_moves = Path(evals).expanduser() if evals else Stockfish()
+            self.best_moves = Path(evals).expanduser() if evals else Stockfish(depth=engine_depth)
         except FileNotFoundError as error:
             message = f"Best moves for these games need --evals or an engine. {error}"
             raise FileNotFoundError(message) from None

@@ -1,6 +1,6 @@
 """The SAEs (section 4), and each square's feature for "square no longer attacked" (section 5.2)."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -52,18 +52,17 @@ def find_threat_features(
     training, validation = (collect(model, part, [*hooks, "hook_pooled"]) for part in parts)
     labels = label_concepts(parts[1])
 
-    saes = {}
+    saes, digest = {}, positions.digest
     for hook in hooks:
         folder = out / "saes" / hook
         if not folder.exists():
-            cfg = replace(settings.sae, seed=settings.seed)
-            save_sae(
-                train_sae(
-                    training[hook], cfg, validation=(validation[hook], labels), device=model.device
-                ),
-                folder,
-            )
+            held_out = (validation[hook], labels)
+            sae = train_sae(training[hook], settings.sae, validation=held_out, device=model.device)
+            sae.cfg.metadata.positions = digest
+            save_sae(sae, folder)
         saes[hook] = load_sae(folder, model.device)
+        if saes[hook].cfg.metadata.positions != digest:
+            raise FileExistsError(f"{folder} was trained on another split. Use another folder.")
 
     def both(hook: str) -> torch.Tensor:
         return torch.cat([training[hook].load(), validation[hook].load()])

@@ -39,8 +39,6 @@ def collect(
     points = [model.point(name) for name in model.hook_names(hooks)]
     sites = [Site(point.name, pooled, model.name, model.fingerprint) for point in points]
     n_rows = None if isinstance(inputs, Iterator) else len(inputs)
-    if n_rows == 0:
-        raise ValueError("There are no positions to collect activations of.")
 
     def read(activation: Tensor, point: Point) -> Tensor:
         return checked_finite(point.to_vectors(activation, pooled).to("cpu", dtype), point.name)
@@ -67,8 +65,11 @@ def collect(
 
 
 def _parts(inputs: Any, n_rows: int | None, progress: bool) -> Iterator[Any]:
+    part = None
     with progress_bar("Collecting activations", n_rows, "position", show=progress) as bar:
         for chunk in inputs if n_rows is None else [inputs]:
             for start in range(0, len(chunk), ROWS_PER_SHARD):
                 yield (part := chunk[start : start + ROWS_PER_SHARD])
                 bar.update(len(part))
+    if part is None:
+        raise ValueError("There are no positions to collect activations of.")

@@ -13,8 +13,6 @@ from maialens.hooks.point import Point
 from maialens.hooks.runs import Runs
 from maialens.hooks.splice import SAE, is_pooled
 
-Feature = int | np.integer | Tensor | Each
-
 
 @torch.no_grad()
 def position_features(
@@ -32,29 +30,31 @@ def feature_activations(
     model: HookedModel[Any, Any], sae: SAE, inputs: Any, *, allow_other_model: bool = False
 ) -> Float[Tensor, "position feature"]:
     """`position_features` of the model's activations. The SAE is not spliced in."""
-    point = model.sae_point(sae, allow_other_model)
+    return features_in(Runs(model, inputs), sae, allow_other_model)
+
+
+def features_in(
+    runs: Runs[Any, Any], sae: SAE, allow_other_model: bool = False
+) -> Float[Tensor, "position feature"]:
+    name = runs.model.sae_point(sae, allow_other_model).name
 
     def read(activation: Tensor, point: Point) -> Tensor:
         return position_features(sae, point.to_vectors(activation, is_pooled(sae)))
 
-    return Runs(model, inputs).activations([point.name], read=read)[point.name]
+    return runs.activations([name], read=read)[name]
 
 
-def feature_indices(sae: SAE, feature: Feature) -> Int[Tensor, " n"]:
-    """One feature, or each position's, as checked indices."""
+def feature_indices(sae: SAE, features: Any) -> Int[Tensor, " n"]:
+    """One feature, several, or each position's, as checked indices."""
+    given = features.values if isinstance(features, Each) else features
     indices = (
-        torch.as_tensor(feature.values)
-        if isinstance(feature, Each)
-        else torch.as_tensor(feature)[None]
-    )
-    if indices.ndim != 1 or indices.is_floating_point():
-        raise ValueError(
-            "Give one feature's index, or Each(indices). For several at once, use several edits."
-        )
+        given.cpu() if isinstance(given, Tensor) else torch.tensor(np.array(given))
+    ).flatten()
+    if indices.is_floating_point() or indices.dtype == torch.bool:
+        raise ValueError("Name features by their indices, as whole numbers.")
     if (outside := (indices < 0) | (indices >= sae.cfg.d_sae)).any():
-        raise IndexError(
-            f"There is no feature {indices[outside][0]}: the SAE has 0 to {sae.cfg.d_sae - 1}."
-        )
+        last = sae.cfg.d_sae - 1
+        raise IndexError(f"There is no feature {indices[outside][0]}: the SAE has 0 to {last}.")
     return indices.long()
 
 

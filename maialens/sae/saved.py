@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 from safetensors import SafetensorError
 
+from maialens import data
 from maialens.files import PathLike, atomic, check_format
 from maialens.hooks.splice import SAE
 from maialens.hooks.staged import default_device
@@ -21,10 +22,13 @@ def save_sae(sae: SAE, folder: PathLike) -> Path:
 
 
 def load_sae(folder: PathLike, device: str | torch.device | None = None) -> SAE:
-    """An SAE from a folder in SAE-Lens's format, frozen."""
+    """An SAE from a folder in SAE-Lens's format, frozen.
+
+    `"mini"` is the one that ships with maialens, on mini's pooled `blocks.1.hook_resid_post`.
+    """
     import sae_lens
 
-    folder = Path(folder).expanduser()
+    folder = data.FOLDER / "mini-sae" if folder == "mini" else Path(folder).expanduser()
     if not (folder / "cfg.json").is_file():
         raise FileNotFoundError(f"{folder} is not an SAE's folder: it has no cfg.json.")
     try:

@@ -25,13 +25,11 @@ def open_store(folder: PathLike) -> dict[str, Activations]:
         raise FileNotFoundError(
             f"{folder} is not a finished store. Run collect(..., store=...) again."
         )
-    paths = [_shard_path(folder, i) for i in range(read_json(folder / _FINISHED)["n_shards"])]
-    sites = [Site(**site) for site in read_json(folder / RECORD)["settings"]["sites"].values()]
+    shards = list(enumerate(read_json(folder / _FINISHED)["shards"]))
+    sites = read_json(folder / RECORD)["settings"]["sites"]
     return {
-        site.hook_name: Activations(
-            site, [partial(_read_shard, path, site.hook_name) for path in paths]
-        )
-        for site in sites
+        name: Activations(Site(**site), [partial(_read, folder, *shard, name) for shard in shards])
+        for name, site in sites.items()
     }
 
 
@@ -42,31 +40,25 @@ def write_store(
     parts: Iterator[Any],
     run: Callable[[Any], dict[str, Tensor]],
 ) -> dict[str, Activations]:
-    """A shard for each part. Those that are there already must be of the same positions."""
+    """A shard for each part. Whatever is there already must be of the same positions."""
     settings = {"sites": {site.hook_name: asdict(site) for site in sites}, "dtype": str(dtype)}
     folder = claim_folder(store, settings, ["shard-*", _FINISHED])
-    other_data = FileExistsError(
-        f"{folder} holds the activations of other positions. Use another folder."
-    )
-    n_shards = 0
-    for n_shards, part in enumerate(parts, start=1):
-        path, metadata = _shard_path(folder, n_shards - 1), {"positions": part.digest}
+    finished = read_json(folder / _FINISHED)["shards"] if (folder / _FINISHED).exists() else None
+    digests: list[str] = []
+    for index, part in enumerate(parts):
+        path = _shard_path(folder, index)
+        digests.append(digest := part.digest)
+        if finished and finished[index : index + 1] != [digest]:
+            raise _other_positions(folder)
         if path.exists():
-            with _opened(path) as file:
-                if file.metadata() != metadata:
-                    raise other_data
-        elif (folder / _FINISHED).exists() and n_shards > read_json(folder / _FINISHED)["n_shards"]:
-            raise other_data
+            _opened(folder, index, digest)
         else:
-            with atomic(path) as partial_file:
-                save_file(
-                    {name: values.contiguous() for name, values in run(part).items()},
-                    partial_file,
-                    metadata,
-                )
-    if _shard_path(folder, n_shards).exists():
-        raise other_data
-    write_json(folder / _FINISHED, {"n_shards": n_shards})
+            tensors = {name: values.contiguous() for name, values in run(part).items()}
+            with atomic(path) as draft:
+                save_file(tensors, draft, {"positions": digest})
+    if _shard_path(folder, len(digests)).exists() or digests != (finished or digests):
+        raise _other_positions(folder)
+    write_json(folder / _FINISHED, {"shards": digests})
     return open_store(folder)
 
 
@@ -74,13 +66,22 @@ def _shard_path(folder: Path, index: int) -> Path:
     return folder / f"shard-{index:06}.safetensors"
 
 
-def _read_shard(path: Path, hook_name: str) -> Tensor:
-    with _opened(path) as file:
-        return file.get_tensor(hook_name)
+def _read(folder: Path, index: int, digest: str, hook_name: str) -> Tensor:
+    return _opened(folder, index, digest).get_tensor(hook_name)
 
 
-def _opened(path: Path) -> Any:
+def _opened(folder: Path, index: int, digest: str) -> Any:
+    path = _shard_path(folder, index)
     try:
-        return safe_open(path, "pt")
+        file = safe_open(path, "pt")
     except (SafetensorError, FileNotFoundError) as error:
         raise ValueError(f"{path} is damaged or missing. Remove it, and collect again.") from error
+    if file.metadata() != {"positions": digest}:
+        raise _other_positions(folder)
+    return file
+
+
+def _other_positions(folder: Path) -> FileExistsError:
+    return FileExistsError(
+        f"{folder} holds the activations of other positions. Use another folder."
+    )

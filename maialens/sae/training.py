@@ -33,6 +33,8 @@ from maialens.sae.config import SAETraining
 from maialens.sae.features import position_features
 from maialens.sae.saved import load_sae, save_sae
 
+_CHECKPOINTS = "step-" + "[0-9]" * 9
+
 Validation = tuple[Activations, Bool[np.ndarray, "position concept"]]
 
 
@@ -70,7 +72,7 @@ def train_sae(
             validation[0].digest(),
             np.flatnonzero(validation[1]).sum().item(),
         ]
-        folder = claim_folder(checkpoints, metadata | {"validation": held_out}, ["step-*"])
+        folder = claim_folder(checkpoints, metadata | {"validation": held_out}, [_CHECKPOINTS])
         best = _resume(trainer, folder)
     history = best.cfg.metadata.history if best is not None else []
     batches = islice(activations.batches(cfg.batch_size, cfg.seed), trainer.n_training_steps, None)
@@ -118,9 +120,7 @@ def _train(trainer: SAETrainer[Any, Any], n_steps: int, bar: Any) -> dict[str, f
             trainer.n_training_steps += 1
             bar.update()
     if not total.isfinite():
-        raise FloatingPointError(
-            f"The loss was not finite by step {trainer.n_training_steps}. Lower lr."
-        )
+        raise ValueError(f"The loss was not finite by step {trainer.n_training_steps}. Lower lr.")
     return {"step": trainer.n_training_steps, "loss": total.item() / n_steps}
 
 
@@ -139,7 +139,7 @@ def _export(sae: TrainingSAE[Any], mean: Float[Tensor, " width"], spread: float)
 
 
 def _checkpoint(trainer: SAETrainer[Any, Any], best: SAE[Any], folder: Path) -> None:
-    earlier = list(folder.glob("step-*"))
+    earlier = list(folder.glob(_CHECKPOINTS))
     with atomic(folder / f"step-{trainer.n_training_steps:09}") as partial:
         trainer.save_trainer_state(partial)
         save_file(trainer.sae.state_dict(), partial / "weights.safetensors")
@@ -149,7 +149,7 @@ def _checkpoint(trainer: SAETrainer[Any, Any], best: SAE[Any], folder: Path) -> 
 
 
 def _resume(trainer: SAETrainer[Any, Any], folder: Path) -> SAE[Any] | None:
-    if (latest := max(folder.glob("step-*"), default=None)) is None:
+    if (latest := max(folder.glob(_CHECKPOINTS), default=None)) is None:
         return None
     trainer.sae.load_state_dict(load_file(latest / "weights.safetensors"))
     trainer.load_trainer_state(latest)

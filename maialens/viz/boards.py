@@ -1,56 +1,116 @@
-"""Pictures of the real board."""
+"""Figures of the board. One with pieces on it is seen from the side that is to move."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import chess
-import chess.pgn
-import chess.svg
 import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.patheffects import withStroke
 
+from maialens.board.notation import BoardLike, parse_board
+from maialens.files import PathLike
+from maialens.model.chess_model import ChessOutput
 from maialens.viz import style
 
+_CHEQUER = np.indices((8, 8)).sum(0).ravel() % 2.0
+_WOOD = ListedColormap(["#d9bf9b", "#f4e9d6"])
+N_ARROWS = 3
 
-def board_svg(board: chess.Board, moves: Mapping[str, float], marked: Sequence[str] = ()) -> str:
-    """The board from the mover's side, with an arrow for each move: the likelier, the stronger."""
-    arrows = []
-    for uci, probability in moves.items():
-        move, opacity = chess.Move.from_uci(uci), round(40 + 215 * probability)
-        arrows.append(
-            chess.pgn.Arrow(move.from_square, move.to_square, color=f"{style.BLUE}{opacity:02x}")
-        )
-    fill = {chess.parse_square(square): f"{style.ORANGE}b0" for square in marked}
-    return str(chess.svg.board(board, orientation=board.turn, arrows=arrows, fill=fill))
+
+def plot_moves(output: ChessOutput, path: PathLike | None = None, position: int = 0) -> Figure:
+    figure, (axes,) = style.subplots(size=(3.8, 4.1))
+    _draw_output(axes, output[position])
+    return style.saved(figure, path)
+
+
+def before_after(
+    before: ChessOutput, after: ChessOutput, path: PathLike | None = None, *, position: int = 0
+) -> Figure:
+    """One position's likeliest moves in two outputs, such as an unedited and a steered one."""
+    figure, panels = style.subplots(2, size=(3.8, 4.3))
+    for axes, title, output in zip(panels, ("Before", "After"), (before, after), strict=True):
+        _draw_output(axes, output[position], f"{title}\n")
+    return style.saved(figure, path)
+
+
+def square_map(
+    values: Any, path: PathLike | None = None, *, board: BoardLike | None = None, label: str = ""
+) -> Figure:
+    """A heat map of 64 numbers for a1, b1, ... h8, under the pieces of `board` if given."""
+    values = np.asarray(values, dtype=float).ravel()
+    if len(values) != 64:
+        raise ValueError(f"A board has 64 squares, and there are {len(values)} numbers.")
+    figure, (axes,) = style.subplots(size=(4.6, 3.7))
+    colours = style.colour_scale(values, label)
+    image = draw_squares(axes, values, None if board is None else parse_board(board), **colours)
+    figure.colorbar(image, label=style.plain(label))
+    return style.saved(figure, path)
 
 
 def draw_squares(
     axes: Axes, values: Float[np.ndarray, " 64"], board: chess.Board | None, **colours: Any
 ) -> AxesImage:
-    """A heat map with a1 at the bottom left, and the pieces of `board` on it."""
-    image = axes.imshow(values.reshape(8, 8), origin="lower", **colours)
-    axes.set_xticks(range(8), chess.FILE_NAMES)
-    axes.set_yticks(range(8), chess.RANK_NAMES)
-    axes.set_xticks(np.arange(-0.5, 8), minor=True)
-    axes.set_yticks(np.arange(-0.5, 8), minor=True)
-    axes.grid(which="minor", color="#cccccc", linewidth=0.5)
+    image = axes.imshow(values.reshape(8, 8), origin="lower", interpolation="none", **colours)
+    for axis, names in ((axes.xaxis, chess.FILE_NAMES), (axes.yaxis, chess.RANK_NAMES)):
+        axis.set_ticks(range(8), names)
+        axis.set_ticks(np.arange(-0.5, 8), minor=True)
+        axis.set_inverted(board is not None and board.turn == chess.BLACK)
+    axes.grid(which="minor", color="white", linewidth=0.5)
+    axes.set_axisbelow(False)
     axes.tick_params(which="both", length=0)
     axes.spines[:].set_visible(False)
     for square, piece in board.piece_map().items() if board else ():
         solid = chess.Piece(piece.piece_type, chess.BLACK).unicode_symbol()
         face, edge = ("white", "black") if piece.color else ("black", "white")
-        outline = [withStroke(linewidth=1.5, foreground=edge)]
+        look: dict[str, Any] = {
+            "color": face,
+            "path_effects": [withStroke(linewidth=1.6, foreground=edge)],
+        }
         axes.text(
-            square % 8,
-            square // 8,
+            *_centre(square),
             solid,
-            size=18,
-            color=face,
+            size=22,
+            family="DejaVu Sans",
             ha="center",
-            va="center",
-            path_effects=outline,
+            va="center_baseline",
+            **look,
         )
     return image
+
+
+def caption(board: chess.Board, moves: Mapping[str, float]) -> str:
+    return "   ".join(f"{board.san(chess.Move.from_uci(uci))} {p:.0%}" for uci, p in moves.items())
+
+
+def _draw_output(axes: Axes, output: ChessOutput, title: str = "") -> None:
+    (board,), (moves,) = output.positions.boards, output.top_moves(N_ARROWS)
+    draw_squares(axes, _CHEQUER, board, cmap=_WOOD)
+    axes.grid(False, which="minor")
+    for uci, probability in moves.items():
+        move, width = chess.Move.from_uci(uci), 0.03 + 0.2 * probability
+        origin, step = (
+            _centre(move.from_square),
+            _centre(move.to_square) - _centre(move.from_square),
+        )
+        axes.arrow(
+            *origin,
+            *step,
+            width=width,
+            head_width=0.15 + 2 * width,
+            head_length=0.35,
+            length_includes_head=True,
+            color=style.BLUE,
+            linewidth=0,
+            alpha=0.3 + 0.6 * probability,
+            zorder=4,
+        )
+    axes.set_title(title + caption(board, moves), fontsize=11)
+
+
+def _centre(square: chess.Square) -> np.ndarray:
+    return np.array([chess.square_file(square), chess.square_rank(square)])

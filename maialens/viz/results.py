@@ -1,68 +1,86 @@
 """A result's mean, drawn as suits its axes."""
 
-from itertools import cycle
-from typing import Any
+import math
+import re
+from itertools import cycle, product
 
 import chess
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
 from maialens.analysis.skill import SkillSweep
+from maialens.board.notation import BoardLike, parse_board
 from maialens.board.ratings import LEVEL_ELOS
+from maialens.files import PathLike
 from maialens.measure.result import Result
 from maialens.viz import style
 from maialens.viz.boards import draw_squares
 
 # Axes whose labels are quantities, which a line may join. Other whole numbers are names.
 _ORDERED_AXES = ("level", "opponent_level", "strength", "amount", "factor")
-_MOST_BARS = 25
+_MOST_BARS, _MOST_COLUMNS, _MOST_PANELS = 25, 128, 64
+_SQUARE_CONCEPT = re.compile(r"(.+_)([a-h][1-8])(_mine|_opponent|)")
 
 
-def plot_result(result: Result, board: str | chess.Board | None = None) -> Figure:
-    """An edit's result is drawn as its change from the unedited run. `board` goes under squares."""
+class TooManyPanelsError(ValueError):
+    pass
+
+
+def plot_result(
+    result: Result, path: PathLike | None = None, board: BoardLike | None = None
+) -> Figure:
     if "unedited" in result.data.coords:
         result = result.change()
-    if len(result.axes) > 2:
-        raise ValueError(f"A picture has room for two of {result.axes}. Pick with .sel(...) first.")
-    if "square" in result.axes:
-        return _plot_squares(result, chess.Board(board) if isinstance(board, str) else board)
-    figure, (axes,) = style.subplots(size=(6, 4))
+    result, concept = _concepts_as_squares(result)
+    lone = [axis for axis in result.axes if result.data.sizes[axis] == 1 and axis != "square"]
+    if len(result.axes) > 1:
+        result = Result(result.data.squeeze(lone[: len(result.axes) - 1], drop=True))
     ordered = [a for a in result.axes if a in _ORDERED_AXES or result.data[a].dtype.kind == "f"]
     others = [axis for axis in result.axes if axis not in ordered[:1]]
-    if not result.axes:
-        axes.hist(result.values[~np.isnan(result.values)], bins=30, color=style.BLUE)
-        axes.set(xlabel=style.plain(result.name), ylabel="positions")
-    elif ordered and all(result.data.sizes[axis] <= len(style.LINE_COLOURS) for axis in others):
-        _draw_lines(axes, result, ordered[0], others)
-    elif len(result.axes) == 1:
-        _draw_bars(axes, result)
+    few_lines = len(others) < 2 and all(
+        result.data.sizes[a] <= len(style.LINE_COLOURS) for a in others
+    )
+
+    if "square" in result.axes:
+        figure = _plot_maps(
+            result.mean().reindex(square=chess.SQUARE_NAMES), ["square"], _board_of(result, board)
+        )
+        figure.suptitle(concept, fontsize=11)
+    elif len(result.axes) > 1 and not (ordered and few_lines):
+        figure = _plot_maps(result.mean(), list(result.axes[-2:]), None)
     else:
-        _draw_grid(figure, axes, result.mean())
-    return figure
+        figure, (axes,) = style.subplots(size=(6, 3.8))
+        if not result.axes:
+            axes.hist(result.values[~np.isnan(result.values)], bins=30, color=style.BLUE)
+            axes.set(xlabel=style.plain(result.name), ylabel="positions")
+        elif ordered:
+            _draw_lines(axes, result, ordered[0], others)
+        else:
+            _draw_bars(axes, result)
+    return style.saved(figure, path)
 
 
-def plot_skill_sweep(sweep: SkillSweep, position: int = 0, n_moves: int = 5) -> Figure:
-    figure, (axes,) = style.subplots(size=(6, 4))
-    levels, probs = list(sweep.outputs), sweep.probs[position].cpu()
-    one = sweep[levels[0]][position]
-    (board,) = one.positions.boards
-    likeliest = probs.amax(0).topk(min(n_moves, board.legal_moves.count())).indices
-    for index, colour in zip(likeliest.numpy(), cycle(style.LINE_COLOURS)):
-        move = board.san(chess.Move.from_uci(one.positions.move_names(index[None])[0]))
+def plot_skill_sweep(
+    sweep: SkillSweep, path: PathLike | None, position: int, n_moves: int
+) -> Figure:
+    figure, (axes,) = style.subplots(size=(6, 3.8))
+    outputs = {LEVEL_ELOS[level]: sweep[level][position] for level in sorted(sweep.outputs)}
+    probs = np.array([output.probs[0].tolist() for output in outputs.values()])
+    one = next(iter(outputs.values())).positions
+    (board,) = one.boards
+    likeliest = probs.max(0).argsort()[::-1][: min(n_moves, board.legal_moves.count())]
+    for index, colour, marker in zip(likeliest, cycle(style.LINE_COLOURS), cycle("osD^v")):
+        move = board.san(chess.Move.from_uci(one.move_names(index[None])[0]))
         axes.plot(
-            [LEVEL_ELOS[level] for level in levels],
-            probs[:, index],
-            "o-",
-            color=colour,
-            label=move,
-            markersize=4,
+            list(outputs), probs[:, index], color=colour, label=move, marker=marker, markersize=4
         )
     axes.set(xlabel="rating of both players", ylabel="probability", ylim=(0, None))
-    axes.legend()
-    return figure
+    figure.legend(loc="outside right center", frameon=False)
+    return style.saved(figure, path)
 
 
 def draw_line(
@@ -73,70 +91,102 @@ def draw_line(
     axes.fill_between(x, *bounds.to_numpy(), color=colour, alpha=0.2, linewidth=0)
 
 
+def _concepts_as_squares(result: Result) -> tuple[Result, str]:
+    """One concept on many squares, such as `threatened_*`, is best seen on a board."""
+    names = result.data["concept"].to_numpy() if "concept" in result.axes else []
+    matches = [match for name in names if (match := _SQUARE_CONCEPT.fullmatch(str(name)))]
+    families = {f"{match[1]}*{match[3]}" for match in matches}
+    if len(matches) < max(len(names), 16) or len(families) > 1:
+        return result, ""
+    squares = result.data.assign_coords(concept=[match[2] for match in matches])
+    return Result(
+        squares.rename(concept="square")
+    ), f"{style.plain(families.pop())}, from the mover's side"
+
+
+def _board_of(result: Result, given: BoardLike | None) -> chess.Board | None:
+    fens = set(result.data["fen"].to_numpy().tolist()) if "fen" in result.data.coords else set()
+    if given is None and len(fens) == 1:
+        given = fens.pop()
+    return None if given is None else parse_board(given)
+
+
 def _draw_lines(axes: Axes, result: Result, along: str, others: list[str]) -> None:
-    lines = (
-        {None: result}
-        if not others
-        else {
-            style.plain(label): result.sel(**{others[0]: label})
-            for label in result.data[others[0]].to_numpy()
+    result = Result(result.data.sortby(along))
+    lines: dict[str | None, Result] = {None: result}
+    for axis in others:
+        lines = {
+            style.plain(label): result.sel(**{axis: label})
+            for label in result.data[axis].to_numpy()
         }
-    )
     for (label, line), colour in zip(lines.items(), style.LINE_COLOURS, strict=False):
         draw_line(axes, line.mean(), line.interval(), label, colour)
     axes.set(xlabel=style.plain(along), ylabel=style.plain(result.name))
     if others:
-        axes.legend(title=style.plain(others[0]))
+        axes.legend(title=style.plain(others[0]), frameon=False)
 
 
 def _draw_bars(axes: Axes, result: Result) -> None:
     (axis,), n_cells = result.axes, result.data.shape[1]
     table = result.summary() if n_cells <= _MOST_BARS else result.top(_MOST_BARS)
-    places = np.arange(len(table))
-    axes.barh(
-        places, table["mean"], color=style.BLUE, tick_label=list(map(style.plain, table.index))
-    )
+    places, origin = np.arange(len(table)), 0.5 if result.name == "AUC" else 0
+    labels = list(map(style.plain, table.index))
+    axes.barh(places, table["mean"] - origin, left=origin, color=style.BLUE, tick_label=labels)
     axes.hlines(places, table["low"], table["high"], color="black", linewidth=1)
-    axes.axvline(0, color=style.GREY, linewidth=0.8)
+    axes.axvline(origin, color=style.GREY, linewidth=0.8)
     axes.invert_yaxis()
+    axes.figure.set_figheight(1.1 + 0.22 * max(len(table), 4))  # type: ignore[union-attr]
     shown = "" if n_cells <= _MOST_BARS else f" (the largest {len(table)} of {n_cells:,})"
     axes.set(xlabel=style.plain(result.name), ylabel=style.plain(axis) + shown)
 
 
-def _draw_grid(figure: Figure, axes: Axes, mean: xr.DataArray) -> None:
-    image = axes.imshow(mean, aspect="auto", interpolation="nearest", **_colours(mean))
-    for axis, dim in zip((axes.yaxis, axes.xaxis), mean.dims, strict=True):
-        labels = mean[dim].to_numpy()
-        places = [
-            int(i)
-            for i in MaxNLocator(16, integer=True).tick_values(0, len(labels) - 1)
-            if 0 <= i < len(labels)
-        ]
-        axis.set_ticks(places, [style.plain(labels[i]) for i in places])
-        axis.set_label_text(style.plain(dim))
-    figure.colorbar(image, label=style.plain(mean.name))
-
-
-def _plot_squares(result: Result, board: chess.Board | None) -> Figure:
-    mean = result.mean().reindex(square=chess.SQUARE_NAMES)
-    maps = {
-        f"{axis} {label}": mean.sel({axis: label})
-        for axis in set(result.axes) - {"square"}
-        for label in mean[axis].to_numpy()
-    } or {"": mean}
-    if len(maps) > 16:
-        raise ValueError(f"That would be {len(maps)} boards. Pick some with .sel(...) first.")
-    figure, panels = style.subplots(len(maps), size=(3.4, 3.4) if len(maps) > 1 else (4.6, 3.6))
-    for panel, (title, values) in zip(panels, maps.items(), strict=True):
-        image = draw_squares(panel, values.to_numpy(), board, **_colours(mean))
-        panel.set_title(style.plain(title))
-    figure.colorbar(image, ax=panels, label=style.plain(result.name), shrink=0.9)
+def _plot_maps(mean: xr.DataArray, inner: list[str], board: chess.Board | None) -> Figure:
+    """A heat map over the `inner` axes for each cell of the others, all on one scale."""
+    outer = {str(axis): mean[axis].to_numpy() for axis in mean.dims if axis not in inner}
+    if (n_panels := math.prod(map(len, outer.values()))) > _MOST_PANELS:
+        raise TooManyPanelsError(
+            f"That would be {n_panels} panels. Pick some with .sel(...) first."
+        )
+    if inner == ["square"]:
+        figure, panels = style.subplots(n_panels, (3.5, 3.5) if outer else (4.6, 3.7), per_row=4)
+    elif outer:
+        per_row = min(8, len(list(outer.values())[-1]))
+        figure, panels = style.subplots(n_panels, (2.6, 2.4), per_row)
+    else:
+        figure, panels = style.subplots(size=(6, min(4.8, 1.6 + 0.4 * mean.shape[0])))
+    colours = style.colour_scale(mean.to_numpy(), str(mean.name))
+    for panel, labels in zip(panels, product(*outer.values()), strict=True):
+        cell = dict(zip(outer, labels, strict=True))
+        if inner == ["square"]:
+            image = draw_squares(panel, mean.sel(cell).to_numpy(), board, **colours)
+        else:
+            image = _draw_grid(panel, mean.sel(cell), colours)
+        panel.set_title(style.plain(", ".join(f"{k} {v}" for k, v in cell.items())), fontsize=10)
+    figure.colorbar(image, ax=panels, label=style.plain(mean.name), shrink=0.9 if outer else 1)
     return figure
 
 
-def _colours(mean: xr.DataArray) -> dict[str, Any]:
-    """Centred on zero wherever the sign matters."""
-    if mean.min() >= 0 and not str(mean.name).startswith(("change", "share", "fall", "gradient")):
-        return {"cmap": "viridis", "vmin": float(mean.min()), "vmax": float(mean.max())}
-    limit = float(abs(mean).max()) or 1.0
-    return {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
+def _draw_grid(axes: Axes, mean: xr.DataArray, colours: dict) -> AxesImage:
+    n_rows, n_columns = mean.shape
+    # More columns than pixels would hide the very cells that stand out.
+    if n_columns > _MOST_COLUMNS:
+        largest = np.sort(abs(mean).max(mean.dims[0]).fillna(0).to_numpy().argsort()[-_MOST_BARS:])
+        mean = mean.isel({mean.dims[1]: largest})
+    image = axes.imshow(mean, aspect="auto", interpolation="nearest", **colours)
+    for axis, dim, size in zip(
+        (axes.yaxis, axes.xaxis), mean.dims, (n_rows, n_columns), strict=True
+    ):
+        labels = mean[dim].to_numpy()
+        every = len(labels) <= _MOST_BARS
+        ticks = (
+            range(len(labels))
+            if every
+            else MaxNLocator(integer=True).tick_values(0, len(labels) - 1)
+        )
+        places = [int(tick) for tick in ticks if 0 <= tick < len(labels)]
+        axis.set_ticks(places, [style.plain(labels[place]) for place in places])
+        shown = "" if len(labels) == size else f" (the largest {len(labels)} of {size:,})"
+        axis.set_label_text(style.plain(dim) + shown)
+    if sum(len(label.get_text()) + 1 for label in axes.get_xticklabels()) > 48:
+        axes.tick_params("x", labelrotation=90)
+    return image

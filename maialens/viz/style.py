@@ -1,27 +1,37 @@
 """What all figures share. Colours are Okabe and Ito's, for colour-blind readers."""
 
 import io
+from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from maialens.files import PathLike
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#666666"
 LINE_COLOURS = (BLUE, ORANGE, "#009e73", "#cc79a7", "#56b4e9", "#e69f00", "#000000")
 
+# Journals refuse the Type 3 fonts that matplotlib embeds by default.
+_FOR_PAPER: Any = {"pdf.fonttype": 42, "savefig.dpi": 200, "svg.hashsalt": "maialens"}
+
 
 class Picture(Figure):
-    """A figure that a notebook shows, although pyplot does not know of it."""
+    """A figure that saves fit for a paper, and that a notebook shows without pyplot."""
+
+    def savefig(self, *args: Any, **kwargs: Any) -> None:
+        with mpl.rc_context(_FOR_PAPER):
+            super().savefig(*args, **kwargs)
 
     def _repr_svg_(self) -> str:
         return to_svg(self)
 
 
 def subplots(
-    n_panels: int = 1, size: tuple[float, float] = (4.8, 3.6)
+    n_panels: int = 1, size: tuple[float, float] = (4.8, 3.6), per_row: int = 4
 ) -> tuple[Figure, list[Axes]]:
-    """Panels in rows of up to four."""
-    n_columns = min(n_panels, 4)
+    n_columns = min(n_panels, per_row)
     n_rows = -(-n_panels // n_columns)
     figure = Picture(figsize=(size[0] * n_columns, size[1] * n_rows), layout="constrained")
     panels = [figure.add_subplot(n_rows, n_columns, i + 1) for i in range(n_panels)]
@@ -30,16 +40,34 @@ def subplots(
     return figure, panels
 
 
+def saved(figure: Figure, path: PathLike | None) -> Figure:
+    """The figure, written first if there is a path: its ending picks PNG, SVG or PDF."""
+    if path is not None:
+        figure.savefig(path)
+    return figure
+
+
 def to_svg(figure: Figure) -> str:
     """An `<svg>` element, the same for the same figure."""
     text = io.StringIO()
-    with mpl.rc_context({"svg.hashsalt": "maialens"}):
-        figure.savefig(
-            text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        )
+    figure.savefig(
+        text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+    )
     return "<svg" + text.getvalue().split("<svg", 1)[1]
 
 
 def plain(label: object) -> str:
     """A label that matplotlib will not take for mathematics."""
     return str(label).replace("$", r"\$")
+
+
+def colour_scale(values: np.ndarray, name: str) -> dict[str, Any]:
+    """Diverging and centred wherever the sign matters: on zero, or for an AUC on chance."""
+    known = values[~np.isnan(values)]
+    centre = 0.5 if name == "AUC" else 0.0
+    signed = centre or name.startswith(("change", "share", "fall", "gradient"))
+    if known.size and known.min() >= 0 and not signed:
+        return {"cmap": "viridis", "vmin": known.min(), "vmax": known.max()}
+    reach = abs(known - centre).max(initial=0) or 1.0
+    colours = mpl.colormaps["RdBu_r"].with_extremes(bad="#e4e4e4")
+    return {"cmap": colours, "vmin": centre - reach, "vmax": centre + reach}

@@ -68,3 +68,12 @@ def test_a_direction_and_a_feature(model, positions, sae):
 def test_one_position_is_not_its_own_reference(model, positions, how):
     with pytest.raises(ValueError, match="reference="):
         ablate(model, positions[0], how=how)
+
+
+def test_an_ablation_that_cannot_change_the_rating_is_refused(model, positions):
+    for given, how in ((positions, "resample"), (positions.with_elo(1500), "mean")):
+        with pytest.raises(ValueError, match="ratings alone"):
+            ablate(model, given, "q_skill", how=how)
+    assert (
+        ablate(model, positions, "q_skill", how="resample", hold_rating=False).change().values.any()
+    )

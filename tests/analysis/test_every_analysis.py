@@ -121,9 +121,9 @@ def test_activations_are_freed_without_the_garbage_collector(model, few, sae, na
         gc.enable()
 
 
-@pytest.mark.parametrize("name", sorted(ALL.keys() - {"attention"}))
+@pytest.mark.parametrize("name", ALL)
 def test_it_draws_and_prints(model, few, sae, name, tmp_path):
     result = ALL[name](model, *few, sae)
-    result.plot().savefig(tmp_path / "figure.svg")
+    result.plot(tmp_path / "figure.svg")
     assert (tmp_path / "figure.svg").stat().st_size > 2000
     assert len(repr(result).splitlines()) < 40

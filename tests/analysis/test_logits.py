@@ -13,11 +13,11 @@ def logits(out, positions):
 def direct_effect(model, positions, edit):
     """The fall in the logit under an edit, with later layers and both norms' scales held."""
     out, cache = model.run_with_cache(positions)
-    order = list(model.hook_dict)
-    later = order[order.index(model.point(edit.hook_name).name) + 1 :]
-    own_output = {"z": "hook_attn_out", "post": "hook_mlp_out"}.get(
-        model.point(edit.hook_name).name.rsplit("hook_")[-1]
+    place = model.place_of(
+        edit.hook_name if edit.sae is not None else model.point(edit.hook_name).name
     )
+    edited, *later = list(model.hook_dict)[place:]
+    own_output = {"z": "hook_attn_out", "post": "hook_mlp_out"}.get(edited.rsplit("hook_")[-1])
     held = [name for name in later if name.endswith("_out")][own_output is not None :]
     holds = [
         edits.replace(name, Each(cache[name]))
@@ -85,3 +85,20 @@ def test_the_lens_scores_the_caches_outputs(model, positions):
     for stream, lensed in cache.logit_lens().items():
         close(probs.sel(stream=stream).values, lensed.prob(out.top_move))
         close(values.sel(stream=stream).values, lensed.value)
+
+
+def test_what_a_hook_has_silenced_gets_no_credit(model, positions, sae):
+    with model.hooks([edits.zero(("result", 0), head=1), scale_feature(sae, range(10), 0)]):
+        heads, features = (
+            logit_attribution(model, positions, by=by).values for by in ("head", sae)
+        )
+    assert (heads.any(0).tolist(), features[:, :10].any()) == (
+        [[True, False, True], [True] * 3],
+        False,
+    )
+    assert features.any()
+
+
+def test_the_lens_ends_in_the_models_output_with_an_sae_too(model, positions, sae):
+    with model.saes(sae):
+        close(logit_lens(model, positions, metrics.value()).values[:, -1], model(positions).value)

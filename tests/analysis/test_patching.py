@@ -11,6 +11,7 @@ from maialens import (
     counterfactuals,
     edits,
     metrics,
+    on_square,
     patch,
     patch_ratings,
     path_patch,
@@ -126,14 +127,14 @@ def head_difference(model, pair, layer, head):
 
 
 def test_the_path_to_the_output_is_the_heads_own_write(model, pair):
-    result = path_patch(model, *pair, metric=value)
+    result = path_patch(model, *pair, metric=value, direction="noise")
     for layer, head in ((0, 1), (1, 2)):
         change = head_difference(model, pair, layer, head)
         direct = model.run_with_hooks(
             pair[0], [(("resid_post", 1), lambda x, hook, c=change: x + c)]
         )
         close(result.sel(layer=layer, head=head).values, direct.value, 1e-5)
-    with_mlps = path_patch(model, *pair, metric=value, through_mlps=True)
+    with_mlps = path_patch(model, *pair, metric=value, through_mlps=True, direction="noise")
     close(
         with_mlps.sel(layer=1).values,
         patch(model, *pair, metric=value, direction="noise").sel(layer=1).values,
@@ -151,7 +152,9 @@ def test_the_path_to_a_head_changes_only_what_it_reads(model, pair, to, kind, we
     def receive(x, hook):
         x[:, :, 2] = read
 
-    result = path_patch(model, *pair, to, value).sel(layer=0, head=1, to_layer=1, to_head=2)
+    result = path_patch(model, *pair, to, value, direction="noise").sel(
+        layer=0, head=1, to_layer=1, to_head=2
+    )
     close(result.values, model.run_with_hooks(pair[0], [((kind, 1), receive)]).value, 1e-6)
     assert abs(result.change().values).max() > 1e-5
 
@@ -165,8 +168,7 @@ def test_attribution_is_the_limit_of_a_small_patch(model, pair, hook):
     clean, corrupt = (model.run_with_cache(p)[1][name] for p in pair)
     axis, index = estimate.axes[1], {estimate.axes[1]: unit}
     if axis == "square":
-        square = pair[0].real_squares(torch.full([10], chess.parse_square(unit)).numpy())
-        index = {"rank": Each(square // 8), "file": Each(square % 8)}
+        index = on_square(pair[0], unit)
     nudged = model.run_with_hooks(
         pair[1], [edits.replace(name, Each(corrupt.lerp(clean, 1e-6)), **index)]
     )
@@ -237,3 +239,25 @@ def test_pairs_and_sites_that_make_no_sense_are_refused(model, pair):
     ):
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_a_share_that_is_always_whole_has_no_uncertainty(model, positions):
+    whole = patch_ratings(model, positions, ("resid_post", 1), ()).normalized()
+    close(whole.interval(), [1, 1], 1e-3)
+    close(whole.sel(position=[0, 1, 2]).mean(), 1, 1e-3)
+
+
+def test_gradients_that_are_only_rounding_error_are_refused(model, positions):
+    pair = positions, positions.with_elo(1000)
+    with pytest.raises(ValueError, match="flat at this run"):
+        attribution_patch(model, *pair, metric=metrics.kl(), direction="noise")
+    assert attribution_patch(
+        model, *pair, metric=metrics.kl(), direction="noise", steps=2
+    ).values.any()
+
+
+def test_estimates_are_not_verified_against_another_model(model, pair):
+    with model.hooks([edits.zero(("attn_out", 0))]):
+        estimate = attribution_patch(model, *pair, metric=value)
+    with pytest.raises(ValueError, match="have changed"):
+        estimate.verify()

@@ -65,3 +65,11 @@ def test_probes_across_levels(model, many):
     result = probe_levels(model, many, CONCEPT, levels=[0, 10])
     close(result.sel(level=10).values, train_probe(model, many.with_elo(2000), CONCEPT).auc.values)
     assert result.axes == ("level", "concept", "labels")
+
+
+def test_a_part_of_a_split_is_split_afresh(model, many):
+    training, _ = many.split(0.75, 0.25)
+    assert 0.1 < len(train_probe(model, training, CONCEPT).auc.values) / len(training) < 0.45
+    assert min(map(len, training.split(0.7, 0.3))) > 0.1 * len(training)
+    with pytest.raises(ValueError, match="another seed"):
+        many.split(0.5, 0.5)[0].split(0.5, 0.5)

@@ -108,3 +108,21 @@ def test_slopes_are_least_squares_fits(model, positions, sae):
         np.polyfit(range(11), features, 1)[0],
         1e-5,
     )
+
+
+def test_a_sweep_over_levels_is_about_one_move(model, many):
+    model.skill_embed.weight *= 20
+    positions, metric = many[:100], metrics.best_move_rate()
+    unedited = maialens.sweep(model, positions, lambda: [], {}, metric, levels=range(11))
+    close(unedited.values, skill_sweep(model, positions).measure(metric).values, 0)
+    assert unedited.mean().min() < 1
+    always_right = unedited.sel(position=np.flatnonzero(unedited.values.all(1))[:1])
+    same = maialens.sweep(
+        model,
+        positions[always_right.data["position"].values],
+        lambda: [],
+        {},
+        metric,
+        levels=range(11),
+    )
+    assert maialens.transition_points(same).change().values.tolist() == [0]

@@ -86,3 +86,36 @@ def test_an_edit_that_is_a_rating_plays_like_that_rating(mini, positions, level)
     assert (match.level, match.elo) == (level, 1000 + 100 * level)
     assert abs(match.kl) < 1e-5 < match.unedited_kl / 100
     assert f"plays like {match.elo}" in repr(match)
+
+
+@pytest.mark.parametrize("use_error_term", [None, True, False])
+def test_several_feature_edits_compose_as_on_the_features(model, positions, sae, use_error_term):
+    def by_hand(x, hook):
+        x[:, :8] = 0
+        x[:, 8] = 2 * (x[:, 8] + 3)
+        x[:, 9] = 5
+
+    several = [*(scale_feature(sae, f, 0) for f in range(4)), scale_feature(sae, [4, 5, 6, 7], 0)]
+    several += [add_feature(sae, 8, 3), scale_feature(sae, 8, 2), clamp_feature(sae, 9, 5)]
+    with model.saes(sae, use_error_term=use_error_term is not False):
+        expected = model.run_with_hooks(positions, [(POST, by_hand)]).policy_logits
+    with model.saes([] if use_error_term is None else sae, use_error_term=bool(use_error_term)):
+        close(steer(model, positions, several).policy_logits, expected)
+        close(model.run_with_hooks(positions, several).policy_logits, expected)
+
+
+def test_labels_may_be_ones_and_zeros_but_nothing_else(model, positions):
+    flags = positions.white_to_move
+    expected = maialens.mean_difference(model, positions, flags).vector
+    for labels in (flags.astype(int), flags.astype(float).tolist(), torch.tensor(flags).long()):
+        close(maialens.mean_difference(model, positions, labels).vector, expected, 0)
+        assert maialens.roc_auc(flags.astype(float), labels, min_examples=1).item() == 1
+    with pytest.raises(ValueError, match="True or False"):
+        maialens.mean_difference(model, positions, 2 * flags - 1)
+
+
+def test_what_is_not_an_edit_of_this_sae_is_refused(model, positions, sae):
+    with pytest.raises(TypeError, match=r"direction.add\(amount\)"):
+        steer(model, positions, maialens.feature_direction(sae, 0))
+    with pytest.raises(ValueError, match="no axis 'token'"):
+        steer(model, positions, add_feature(sae, 0, token=1))

@@ -49,6 +49,9 @@ TABLES = {
     "floats": lambda f: as_csv(f.astype({"active_elo": float}), sep=";", decimal=","),
     "thousands": lambda f: as_csv(f.assign(active_elo=f.active_elo.map("{:,}".format))),
     "upper case": lambda f: as_csv(f.assign(move=f.move.str.upper())),
+    "both notations": lambda f: as_csv(f.rename(columns={"move": "uci"}).assign(san=f.move)),
+    "move numbers": lambda f: as_csv(f.assign(move="12... " + f.move)),
+    "games in a cell": lambda f: as_csv(f.assign(pgn="x\nhttps://a/b/c 1/2-1/2 1/2-1/2")),
     "joined files": lambda f: as_csv(f[:4]) + "\ufeff" + as_csv(f[4:]),
 }
 
@@ -99,7 +102,8 @@ def test_bad_rows_are_counted(frame, read):
     ("text", "message"),
     [
         ("{fen},e4,1500\n", "No column is called one of: board, fen"),
-        ("fen,uci,san,elo\n{fen},e2e4,e4,1500\n", "'uci' and 'san' could each be the move"),
+        ("fen,uci,played,elo\n{fen},e2e4,d4,1500\n", "'uci' and 'played' could each be the move"),
+        ("fen,elo,their_rating\n{fen},1200,1900\n", "'their_rating' looks like a rating"),
         ("fen,elo,elo\n{fen},1500,1600\n", "'elo' and 'elo' could each be"),
         ("fen,moves,elo\n{fen},e2e4 e7e5,1500\n", "could be a puzzle's solution"),
         ("fen,move\n{fen},e4\n", r"(?s)1 no rating.*Pass elo="),
@@ -114,9 +118,23 @@ def test_what_is_ambiguous_is_refused_for_its_cause(read, text, message):
         read(text.format(fen=chess.STARTING_FEN), "a.csv")
 
 
-def test_speed_is_refused_for_bare_positions(frame):
+@pytest.mark.parametrize("option", [{"speed": "rapid"}, {"balance": True}])
+def test_choosing_among_games_is_refused_for_bare_positions(frame, option):
     with pytest.raises(ValueError, match="bare positions have none"):
-        Positions.from_file(frame, speed="rapid")
+        Positions.from_file(frame, **option)
+
+
+def test_an_engines_move_never_passes_for_a_played_one(read):
+    text = f"fen,move,best_move\n{chess.STARTING_FEN},,e4\n"
+    assert read(text, "a.csv", elo=1500).moves == [None]
+
+
+@pytest.mark.parametrize(
+    "rest", [",e2e4,1200", " e2e4", " moves e2e4", "\t35\t1500", ' id "x" bm e4;']
+)
+def test_what_follows_a_fen_is_never_dropped_unseen(read, rest):
+    with pytest.raises(ValueError, match="follows the FEN"):
+        read(chess.Board().epd() + rest, "a.txt", elo=1500)
 
 
 def test_fen_and_epd_lists(read):
@@ -157,11 +175,21 @@ def test_real_tables_give_what_pandas_finds(name, columns):
     )
 
 
-def test_games_are_told_apart_without_a_column_for_them():
-    path = shared_file("chess/forms/positions.csv")
-    named = Positions.from_file(path).game
-    inferred = Positions.from_file(pd.read_csv(path).drop(columns="game_id")).game
-    assert pd.factorize(inferred)[0].tolist() == pd.factorize(named)[0].tolist()
+@pytest.mark.parametrize(
+    "reshaped",
+    [
+        lambda f: f.drop(columns="game_id"),
+        lambda f: f.assign(game_id=pd.factorize(f.game_id)[0]),
+        lambda f: f.set_index(["game_id", "ply"]),
+        lambda f: f[["fen", "move"]],
+        lambda f: f[["fen", "mover_elo"]],
+        lambda f: f[["fen"]].replace(r" \d+ \d+$", "", regex=True),
+    ],
+)
+def test_a_tables_games_stay_together_however_it_is_laid_out(reshaped):
+    table = pd.read_csv(shared_file("chess/forms/positions.csv"))
+    found = Positions.from_file(reshaped(table), elo=1500).game
+    assert pd.factorize(found)[0].tolist() == pd.factorize(table.game_id)[0].tolist()
 
 
 def test_puzzles_start_after_the_first_move_and_have_no_player_rating(read):

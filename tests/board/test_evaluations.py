@@ -67,9 +67,10 @@ def test_stockfish_answers_alike_in_any_order_and_only_once(
 ):
     first = stockfish.evaluate(positions)
     monkeypatch.setenv("MAIALENS_CACHE", str(tmp_path / "other"))
-    assert stockfish.evaluate(positions[::-1])[::-1] == first
+    assert Stockfish().evaluate(positions[::-1])[::-1] == first
+    later = Stockfish()
     monkeypatch.setattr(Stockfish, "_start", None)
-    assert stockfish.evaluate(positions) == first
+    assert later.evaluate(positions) == first
 
 
 def test_a_missing_stockfish_comes_with_the_install_command(monkeypatch):

@@ -86,6 +86,8 @@ VARIANTS = {
         r" 7\.", ' {so; ( e4 1-0\n\n[White "a tag?"]\n% 0-1\n} ; { a3\n% escaped\n7.'
     ),
     "comment after the result": in_moves("$", "\n{resigns}"),
+    "moves after the tags": lambda text: text.replace('"]\n\n1.', '"] 1.'),
+    "joined without a newline": lambda text: text.replace("\n\n[Event", "[Event"),
     "dos end": lambda text: text + "\x1a",
 }
 
@@ -170,7 +172,7 @@ def test_elo_is_asked_for_and_fills_in_only_what_is_missing(read):
 
 
 def test_the_default_filter_drops_the_opening_and_time_trouble(read):
-    clocks = {12: "0:00:30", 13: "0:00:30.1", 14: "0:00:02.5", 15: "1:00:00"}
+    clocks = {12: "0:00:30", 13: "0:00:30.1", 14: "0:02,5", 15: "1:00:00"}
     game = chess.pgn.read_game(io.StringIO(pgn_of(random_game(0, 17))))
     for ply, node in enumerate(game.mainline()):
         node.comments = [f"[%clk {clocks[ply]}]"] if ply in clocks else []
@@ -277,7 +279,7 @@ def test_streams_and_several_files_give_the_same_positions(tmp_path):
     [
         (lambda: "x" * (MAX_CHARACTERS + 1), "a.pgn", "a line of over 8,000,000"),
         (
-            lambda: TAGS + "{" + ("x" * 999 + "\n") * 8001,
+            lambda: TAGS + "{" + ("x" * 999 + "\n") * 8100,
             "a.pgn",
             "a.pgn. The game at line 1 has over 8,000,000",
         ),
@@ -298,3 +300,14 @@ def test_a_missing_file_is_refused_before_any_is_read(tmp_path):
     (tmp_path / "a.pgn").write_text(CLEAN)
     with pytest.raises(FileNotFoundError, match=r"b\.pgn"):
         next(Positions.stream([tmp_path / "a.pgn", tmp_path / "b.pgn"]))
+
+
+def test_an_endgame_study_has_no_opening_to_drop(read):
+    assert len(read(f'{TAGS}[FEN "4k3/8/8/8/8/8/4P3/4K3 w - - 0 1"]\n\n1. Kd2 Kd7 *')) == 2
+
+
+def test_a_last_game_that_is_cut_off_is_counted(read):
+    with pytest.warns(MalformedWarning, match="cut off in this game"):
+        assert read(CLEAN[: CLEAN.rindex(" 20.")]).report.skipped_games == {"bad syntax": 1}
+    with pytest.raises(ValueError, match="it is empty"):
+        read(b"", "a.pgn.gz")

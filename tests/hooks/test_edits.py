@@ -110,3 +110,11 @@ def test_runs_in_pieces_or_together_equal_plain_runs(model, positions, batch_siz
     for edit_set, out in zip(edit_sets, Runs(model, positions).run_each(edit_sets), strict=True):
         close(out.policy_logits, model.run_with_hooks(positions, edit_set).policy_logits)
         assert out.positions.fens == positions.fens
+
+
+def test_an_edit_stays_within_its_index(model, positions, cache):
+    heads = torch.arange(10)[:, None] % 3
+    expected = cache["z", 0].clone()
+    expected[range(10), :, heads[:, 0]] = 0
+    in_place = edits.Edit(("z", 0), lambda x, _: x.mul_(0))
+    close(after(model, positions, in_place.at(head=Each(heads))), expected, 0)

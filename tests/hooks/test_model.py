@@ -8,6 +8,7 @@ import torch
 
 from maialens import Each, edits
 from maialens.hooks.runs import Runs
+from maialens.hooks.staged import exact_convolutions
 from tests.helpers import close, n_hooks
 
 
@@ -266,3 +267,18 @@ def test_a_cache_too_large_for_memory_is_refused_beforehand(model, many, monkeyp
     with pytest.raises(MemoryError, match=r"would take 0\.2 GB.*names_filter"):
         model.run_with_cache(many)
     assert len(model.run_with_cache(many, "pooled")[1]) == 1
+
+
+def test_a_cached_run_refuses_what_a_plain_one_does(model, positions):
+    resumed = {"start_at": "hook_embed", "activation": model(positions, stop_at="hook_embed")}
+    with pytest.raises(ValueError, match="never reached hook_board"):
+        model.run_with_cache(positions, fwd_hooks=[("hook_board", jitter)], **resumed)
+    with pytest.raises(ValueError, match="no gradient"):
+        model.run_with_cache(positions, incl_bwd=True, metric=lambda out: out.value.detach())
+
+
+def test_cudnn_is_told_not_to_round_and_then_left_as_it_was():
+    before = torch.backends.cudnn.conv.fp32_precision
+    with exact_convolutions():
+        assert torch.backends.cudnn.conv.fp32_precision == "ieee" != before
+    assert torch.backends.cudnn.conv.fp32_precision == before

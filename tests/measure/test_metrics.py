@@ -55,3 +55,13 @@ def test_metrics_that_would_mislead_are_refused(model, positions):
         sweep(model, positions, lambda: [], {}, lambda out: out.value.mean())
     with pytest.raises(TypeError, match=r"metric=kl\(\)"):
         sweep(model, positions, lambda: [], {}, metrics.kl)
+
+
+@pytest.mark.parametrize("make", [metrics.move_prob, metrics.log_odds, metrics.best_move_rate])
+def test_no_move_and_an_illegal_move_are_never_scored(model, positions, make):
+    out = model(positions)
+    for none in (positions.best_moves, positions.played * 0 - 1):
+        with pytest.raises(ValueError, match="Position 0 has no move"):
+            make(none)(out)
+    with pytest.raises(ValueError, match="not legal in position"):
+        make().bind(out)(model(positions[::-1]))

@@ -15,6 +15,7 @@ from maialens.paper.corpus import Corpus
 from maialens.paper.reproduce import reproduce
 from maialens.paper.settings import Settings
 from maialens.paper.sources import Sources
+from maialens.paper.threat_features import find_threat_features
 from tests.board.test_concepts import threatened
 from tests.helpers import close, in_process, mirrored_move, pgn_of, random_game, shared_file
 
@@ -131,6 +132,7 @@ def test_the_command_says_what_is_missing_before_any_work(tmp_path, monkeypatch,
 def test_no_game_is_both_chosen_on_and_reported(corpus):
     held_out = set(corpus.held_out_cases.positions.game)
     assert held_out
+    assert not set(corpus.held_out_cases.positions.epds) & set(corpus.choosing.epds)
     assert not held_out & {*corpus.choosing.game, *corpus.choosing_cases.positions.game}
 
 
@@ -225,3 +227,14 @@ def test_fixed_kept_and_shift_on_a_worked_case():
     }
     numbers = boosting.Effects.of(Result.stack("level", rates)).headline(1)
     close([numbers[name] for name in ("fixed", "kept", "shift")], [4 / 13, 8 / 9, (1 - 2) / 2])
+
+
+def test_the_report_shows_in_a_browser(finished, page):
+    page.goto((finished / "report.html").as_uri())
+    assert page.locator("figure > svg").first.bounding_box()["width"] > 600
+    assert "Wrong moves fixed" in page.inner_text("table")
+
+
+def test_saes_from_another_split_are_not_resumed_with(finished, corpus, mini):
+    with pytest.raises(FileExistsError, match="another split"):
+        find_threat_features(mini, corpus.choosing[:900], TOY, finished)

@@ -60,6 +60,11 @@ def test_another_models_or_other_positions_store_is_left_alone(model, many, tmp_
     with model.hooks([edits.zero("embed")]), pytest.raises(ValueError, match="hooks"):
         collect(model, many[:140], HOOKS, store=tmp_path)
     assert files_in(tmp_path) == before
+    (tmp_path / "shard-000000.safetensors").unlink()
+    with pytest.raises(FileExistsError, match="other positions"):
+        collect(model, many[1:141], HOOKS, store=tmp_path)
+    collect(model, many[:140], HOOKS, store=tmp_path)
+    assert files_in(tmp_path) == before
 
 
 def collect_to(folder, positions, most_bytes=None):

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 import numpy as np
 from jaxtyping import Bool
 
-from maialens.board.plies import ply_of
+from maialens.board.plies import looks_like_opening, occupied, ply_of
 from maialens.board.ratings import checked_ratings, elo_to_level
 from maialens.board.reading.records import MALFORMED, NO_CLOCKS, NO_RATING, ReadReport, Record
 
@@ -100,7 +100,8 @@ class GameFilter:
         ply = np.arange(len(game.plies))
         # A game from a FEN may begin past the opening. Maia-2's own filter does not look.
         if self.filter == "default":
-            ply += ply_of(game.plies[0])
+            start = game.plies[0]
+            ply += ply_of(start) if looks_like_opening(occupied(start)) else FIRST_PLY
         rules = {
             "opening": ply < FIRST_PLY,
             "time trouble": np.array(game.clocks) <= TIME_TROUBLE_SECONDS,

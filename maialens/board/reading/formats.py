@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from maialens.board.reading import lists, tables
+from maialens.board.reading.bare import with_games
 from maialens.board.reading.filters import GameFilter
 from maialens.board.reading.pgn import read_pgn
 from maialens.board.reading.records import Record
@@ -41,8 +42,11 @@ def open_source(
             (path.name, _read(path, kind, rules, progress))
             for path, kind in zip(paths, formats, strict=True)
         ]
-    if rules.speed and set(formats) != {"pgn"}:
-        raise ValueError("speed= and filter='maia2' go by PGN tags, and bare positions have none.")
+    if (rules.speed or rules.balance) and set(formats) != {"pgn"}:
+        raise ValueError(
+            "speed=, balance= and filter='maia2' choose among PGN games by their tags, and bare "
+            "positions have none."
+        )
     return opened
 
 
@@ -75,7 +79,7 @@ def _read(path: Path, format: Format, rules: GameFilter, progress: bool) -> Iter
     lines = read_lines(path, progress=progress)
     readers = {
         "pgn": lambda: read_pgn(lines, rules.objection),
-        "fen": lambda: lists.read_fens(lines),
+        "fen": lambda: with_games(lists.read_fens(lines)),
         "evals": lambda: lists.read_evaluated(lines),
         "csv": lambda: tables.read_csv(lines),
         "parquet": lambda: tables.read_parquet(path),

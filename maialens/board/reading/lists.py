@@ -1,30 +1,15 @@
 """Files with a position on each line: FEN, EPD, and Lichess's evaluations."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-
-import chess
+from collections.abc import Iterable, Iterator
 
 from maialens.board.evaluations import Evaluation, parse_record
-from maialens.board.notation import MoveLike, parse_board, parse_move
-from maialens.board.plies import snapshot
+from maialens.board.notation import parse_board
+from maialens.board.reading.bare import set_position
 from maialens.board.reading.records import BAD_SYNTAX, Record
 
-_FEN_THEN_OPERATIONS = re.compile(r"((?:\S+\s+){3}[^\s;]+(?:\s+\d+\b){0,2})[\s;]*(.*)")
-_OPERATION = re.compile(r'(\w+)((?:"[^"]*"|[^;"])*)')
-
-
-def set_position(
-    record: Record,
-    board: chess.Board,
-    move: MoveLike | None = None,
-    best_moves: Sequence[MoveLike] = (),
-) -> None:
-    """Make a record a bare position. Where no move was played, the first best move stands in."""
-    best = [parse_move(board, best_move) for best_move in best_moves]
-    played = parse_move(board, move) if move else next(iter(best), None)
-    record.plies.append(snapshot(board, played))
-    record.bare, record.best_moves = True, tuple(dict.fromkeys(move.uci() for move in best))
+_FEN_THEN_OPERATIONS = re.compile(r"((?:\S+\s+){3}[^\s;,]+)((?: +\d+\b){0,2})[\s;]*(.*)")
+_OPERATION = re.compile(r'\s*([A-Za-z]\w*)((?:"[^"]*"|[^;"])*+)(;|$)')
 
 
 def read_fens(lines: Iterable[str]) -> Iterator[Record]:
@@ -35,22 +20,33 @@ def read_fens(lines: Iterable[str]) -> Iterator[Record]:
             continue
         if text[0] == text[-1] == '"':
             text = text[1:-1].replace('""', '"')
+        parts = _FEN_THEN_OPERATIONS.fullmatch(text)
+        fields, counters, rest = parts.groups() if parts else (text, "", "")
         record = Record(f"line {number}")
-        with record.skipped_on_error():
-            parts = _FEN_THEN_OPERATIONS.fullmatch(text)
-            fen, rest = parts.groups() if parts else (text, "")
-            operations = {name.lower(): operands for name, operands in _OPERATION.findall(rest)}
-            counters = [
-                operations.get(name, usual).strip()
-                for name, usual in (("hmvc", "0"), ("fmvn", "1"))
-            ]
-            board = parse_board(
-                " ".join([*fen.split(), *counters[len(fen.split()[4:]) :]]) if parts else fen
-            )
-            set_position(
-                record, board, best_moves=operations.get("bm", "").replace(",", " ").split()
-            )
+        with record.skipped_on_error(BAD_SYNTAX):
+            operations = _operations(rest)
+            if "hmvc" in operations or "fmvn" in operations:
+                counters = f" {operations.get('hmvc', 0)} {operations.get('fmvn', 1)}"
+            best = operations.get("bm", "").replace(",", " ").split()
+            with record.skipped_on_error():
+                set_position(record, parse_board(fields + counters), next(iter(best), None), best)
         yield record
+
+
+def _operations(text: str) -> dict[str, str]:
+    """Anything else after a FEN may be a move or a rating, which must not be lost unseen."""
+    operations, end = {}, 0
+    while match := _OPERATION.match(text, end):
+        name, operands, semicolon = match[1].lower(), match[2].strip(), match[3]
+        if name == "moves" or not (operands or semicolon) or re.search(r'"\s+bm\s', operands):
+            break
+        operations[name], end = operands, match.end()
+    if (rest := text[end:].strip("; ")) and not rest.startswith("#"):
+        raise ValueError(
+            f"{rest[:40]!r} follows the FEN, and is no EPD operation. If the file is a table, "
+            "give it a header and the ending .csv."
+        )
+    return operations
 
 
 def read_evaluated(lines: Iterable[str]) -> Iterator[Record]:
@@ -62,5 +58,6 @@ def read_evaluated(lines: Iterable[str]) -> Iterator[Record]:
             evaluated = parse_record(line)
             with record.skipped_on_error():
                 board = parse_board(evaluated["fen"])
-                set_position(record, board, best_moves=Evaluation.from_record(evaluated).best_moves)
+                best = Evaluation.from_record(evaluated).best_moves
+                set_position(record, board, best[0], best)
         yield record

@@ -8,6 +8,7 @@ and a game with a word that is not understood is skipped whole.
 import math
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
 
 import chess
 
@@ -27,9 +28,11 @@ MAX_DEPTH = 256
 MAX_PLIES = 20_000
 """The seventy-five-move rule ends any game by 17,697."""
 
-_TAG = re.compile(r'\[\s*([\w-]+)\s*"(.*?)"?\s*(?:\]\s*(?=\[\s*\w+\s+"|;|$)|$)')
+_TAG = re.compile(r'\s*+\[\s*+([\w-]+)\s*+"(.*?)"\s*+\]')
+# Where files were joined and the first had no final newline.
+_JOIN = re.compile(r'(?<=[012*])(?=\ufeff?\[Event ")')
 _TOKEN = re.compile(r"\{[^}]*\}?|;.*|[()]|[^\s(){;]+")
-_CLOCK = re.compile(r"\[%clk\s+(\d+):(\d+):(\d+(?:\.\d+)?)\s*\]")
+_CLOCK = re.compile(r"\[%clk\s+(?:(\d+):)?(\d+):(\d+(?:[.,]\d+)?)\s*\]")
 _RESULTS = ("1-0", "0-1", "1/2-1/2", "*")
 _MOVE_NUMBER = re.compile(r"^\d*[.…]+")
 # Whole words that are no move: numbers, NAGs, results, signs such as +/-, novelty, diagram, e.p.
@@ -40,28 +43,31 @@ _STANDARD = {"", *(name.lower() for name in chess.Board.aliases)}
 
 
 def read_pgn(lines: Iterable[str], objection: Objection) -> Iterator[Record]:
-    for line_number, tags, movetext in _split(lines):
+    had_result = False
+    for (line_number, tags, movetext), following in pairwise(chain(_split(lines), [None])):  # type: ignore[misc]
         record = Record(f"line {line_number}", tags)
-        with record.skipped_on_error():
-            record.ratings = (
-                parse_rating(tags.get("whiteelo", "")),
-                parse_rating(tags.get("blackelo", "")),
-            )
-            record.skipped = (
-                VARIANT if tags.get("variant", "").lower() not in _STANDARD else objection(record)
-            )
-            if not record.skipped:
-                board = parse_board(tags["fen"]) if tags.get("fen") else chess.Board()
-                with record.skipped_on_error(BAD_SYNTAX):
-                    _replay(board, movetext, record)
-                # A chapter of a study, or a problem; not a timed game that was abandoned.
-                if (
-                    not record.plies
-                    and tags.get("fen")
-                    and not re.search(r"\d", tags.get("timecontrol", ""))
-                ):
-                    record.plies, record.bare = [snapshot(board)], True
+        has_result = movetext.endswith((*_RESULTS, "}"))
+        if not following and had_result and not has_result and "result" in tags:
+            record.skipped, record.detail = BAD_SYNTAX, "The file is cut off in this game."
+        else:
+            with record.skipped_on_error():
+                _read_game(record, tags, movetext, objection)
+        had_result = has_result
         yield record
+
+
+def _read_game(record: Record, tags: dict[str, str], movetext: str, objection: Objection) -> None:
+    white, black = (parse_rating(tags.get(tag, "")) for tag in ("whiteelo", "blackelo"))
+    record.ratings = white, black
+    record.skipped = objection(record) if tags.get("variant", "").lower() in _STANDARD else VARIANT
+    if record.skipped:
+        return
+    board = parse_board(tags["fen"]) if tags.get("fen") else chess.Board()
+    with record.skipped_on_error(BAD_SYNTAX):
+        _replay(board, movetext, record)
+    # A chapter of a study, or a problem; not a timed game that was abandoned.
+    if tags.get("fen") and not record.plies and not re.search(r"\d", tags.get("timecontrol", "")):
+        record.plies, record.bare = [snapshot(board)], True
 
 
 def _split(lines: Iterable[str]) -> Iterator[tuple[int, dict[str, str], str]]:
@@ -69,36 +75,42 @@ def _split(lines: Iterable[str]) -> Iterator[tuple[int, dict[str, str], str]]:
     start, size, in_comment = 0, 0, False
     tags: dict[str, str] = {}
     moves: list[str] = []
-    for number, raw in enumerate(lines, start=1):
-        # Files that were joined have a byte-order mark in the middle, and DOS ended them with ^Z.
-        line = raw.strip().strip("\ufeff\x1a")
-        if not line or (not in_comment and line.startswith(("%", ";"))):
+    for number, line in _stripped(lines):
+        if not in_comment and line.startswith(("%", ";")):
             continue
-        found = (
-            {name.lower(): value.strip() for name, value in _TAG.findall(line)}
-            if line[0] == "["
-            else {}
-        )
+        found, rest = _leading_tags(line)
         if in_comment and "event" not in found:
-            found = {}
-        if found and (
-            moves or not tags.keys().isdisjoint(found.keys() & {"event", "site", "white"})
-        ):
+            found, rest = {}, line
+        if found and (moves or found.keys() & tags.keys() & {"event", "site", "white"}):
             yield from _game(start, tags, moves)
             tags, moves, in_comment = {}, [], False
         if not tags and not moves:
             start, size = number, 0
-        if (size := size + len(raw)) > MAX_CHARACTERS:
+        if (size := size + len(line)) > MAX_CHARACTERS:
             raise LimitError(f"The game at line {start} has over {MAX_CHARACTERS:,} characters.")
-        if found:
-            tags |= found
-            continue
-        moves.append(line)
-        in_comment, last_word = _line_ending("{" * in_comment + line)
-        if last_word in _RESULTS:
-            yield from _game(start, tags, moves)
-            tags, moves = {}, []
+        tags |= found
+        if rest and (in_comment or rest[0] != ";"):
+            moves.append(rest)
+            in_comment, last_word = _line_ending("{" * in_comment + rest)
+            if last_word in _RESULTS:
+                yield from _game(start, tags, moves)
+                tags, moves = {}, []
     yield from _game(start, tags, moves)
+
+
+def _stripped(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(lines, start=1):
+        for piece in _JOIN.split(line) if line.find('[Event "', 2) > 0 else [line]:
+            # Joined files have a byte-order mark in the middle, and DOS ended them with ^Z.
+            if stripped := piece.strip().strip("\ufeff\x1a"):
+                yield number, stripped
+
+
+def _leading_tags(line: str) -> tuple[dict[str, str], str]:
+    tags, end = {}, 0
+    while tag := _TAG.match(line, end):
+        tags[tag[1].lower()], end = tag[2].strip(), tag.end()
+    return tags, line[end:].lstrip()
 
 
 def _line_ending(line: str) -> tuple[bool, str]:
@@ -134,7 +146,7 @@ def _replay(board: chess.Board, movetext: str, record: Record) -> None:
             if token[0] == "{" and token[-1] != "}":
                 raise ValueError("A comment is never closed with }.")
             if not depth and record.clocks and (clock := _CLOCK.search(token)):
-                hours, minutes, seconds = map(float, clock.groups())
+                hours, minutes, seconds = (float(x.replace(",", ".")) for x in clock.groups("0"))
                 record.clocks[-1] = 3600 * hours + 60 * minutes + seconds
         elif not depth and not _ANNOTATION.fullmatch(word := _MOVE_NUMBER.sub("", token)):
             move = parse_move(board, word)

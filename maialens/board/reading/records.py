@@ -18,22 +18,8 @@ ILLEGAL_MOVE, BAD_POSITION, BAD_RATING, BAD_SYNTAX = MALFORMED = (
     "bad syntax",
 )
 
-_NO_VALUE = {
-    "",
-    "?",
-    "-",
-    "--",
-    "0",
-    "0.0",
-    "unrated",
-    "none",
-    "null",
-    "nan",
-    "na",
-    "n/a",
-    "#n/a",
-    "<na>",
-}
+_NO_VALUE = {"", "?", "-", "none", "null", "nan", "na", "n/a", "#n/a", "<na>"}
+_NO_RATING = {"0", "0.0", "-1", "-1.0", "--", "unrated"}
 # No rating is near 1.5, so "1,500" and "1.500" can only be fifteen hundred.
 _RATING = re.compile(r"(?:(\d)[\s,.'\u2019]?)?(\d{3})(?:[.,]\d+)?\??")
 
@@ -99,7 +85,7 @@ def parse_rating(text: str) -> int:
     >>> [parse_rating(text) for text in ("1500", "1,500", "1500.0", "1500?", "?")]
     [1500, 1500, 1500, 1500, 0]
     """
-    if is_blank(text):
+    if is_blank(text) or text.strip().lower() in _NO_RATING:
         return 0
     match = _RATING.fullmatch(text.strip())
     if not match or not MIN_ELO <= (rating := int((match[1] or "") + match[2])) <= MAX_ELO:

@@ -1,0 +1,183 @@
+"""A summary of every feature of an SAE, as the feature browser shows it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int
+
+from maialens.analysis.levels import ALL_LEVELS, runs_by_level
+from maialens.analysis.steering import scale_feature
+from maialens.analysis.sweeps import Model
+from maialens.board import concepts
+from maialens.board.positions import Positions
+from maialens.board.vocabulary import MOVES
+from maialens.hooks.edits import Each
+from maialens.hooks.runs import Runs
+from maialens.hooks.splice import SAE
+from maialens.hooks.staged import fingerprint_of
+from maialens.measure.auc import roc_auc
+from maialens.memory import require_memory
+from maialens.progress import progress_bar
+from maialens.sae.features import feature_activations, features_in
+
+N_BOARDS, N_LISTED, N_BINS, N_FOR_LEVELS = 8, 5, 20, 1024
+_FEATURES_AT_ONCE = 256
+_CONCEPTS = (
+    concepts.PAPER_CONCEPTS + concepts.THREATENED_CONCEPTS + concepts.NO_LONGER_ATTACKED_CONCEPTS
+)
+_MOVE_NAMES = [move.uci() for move in MOVES]
+
+Example = tuple[str, int, float]
+"""A FEN, the mover's rating, and the activation."""
+
+
+@dataclass(frozen=True)
+class FeatureSummary:
+    """Concepts, squares and moves are named from the mover's side."""
+
+    density: float
+    """The share of positions in which it is active."""
+    top: list[Example]
+    across: list[Example]
+    """At even quantiles of its active values, from strong to weak."""
+    histogram: list[int]
+    """Of its active values, from 0 to the largest."""
+    by_level: list[float]
+    """Its mean over the same boards, with both players at each level."""
+    rating_dependence: float
+    """The fitted change from level 0 to level 10, as a share of its mean."""
+    concepts: list[tuple[str, float]]
+    """The highest AUCs. "No longer attacked" is about the model's own top move."""
+    squares: list[tuple[str, float]]
+    """For a1 to h8: the piece (the mover's in capitals) that correlates most with it, and how."""
+    promotes: list[tuple[str, float]]
+    """The mean probability that moves lose when it is ablated on its top boards."""
+    suppresses: list[tuple[str, float]]
+
+
+@dataclass(frozen=True, repr=False)
+class Catalogue:
+    features: list[FeatureSummary]
+    made_by: dict[str, Any]
+
+    def save_html(self, folder: Any, *, games: str = "") -> Any:
+        """Write the feature browser into a folder, and return the path of its `index.html`."""
+        from maialens.viz.browser import write_browser
+
+        return write_browser(self, folder, games=games)
+
+    def __repr__(self) -> str:
+        return f"Catalogue of {len(self.features):,} features. Browse it with .save_html(folder)."
+
+
+def _made_by(model: Model, sae: SAE, positions: Positions) -> dict[str, Any]:
+    return {
+        "model": model.name,
+        "hook_name": model.sae_point(sae).name,
+        "weights": [model.fingerprint, fingerprint_of(sae)],
+        "positions": positions.digest,
+        "n_positions": len(positions),
+    }
+
+
+@torch.no_grad()
+def feature_catalogue(model: Model, sae: SAE, positions: Positions) -> Catalogue:
+    """Summarise every feature over some positions."""
+    made_by, n_features = _made_by(model, sae, positions), sae.cfg.d_sae
+    require_memory(8 * len(positions) * n_features, "This catalogue", "Use fewer positions.")
+    with progress_bar("Summarising features", n_features, "feature") as bar:
+        runs = Runs(model, positions)
+        values = features_in(runs, sae).cpu().numpy()
+        labels = concepts.label_concepts(positions, _CONCEPTS, moves=runs.top_index().cpu().numpy())
+        pieces = _standardised(concepts.label_concepts(positions, concepts.PIECE_CONCEPTS))
+        by_level, fens = _means_by_level(model, sae, positions), positions.fens
+
+        def examples(rows: np.ndarray, column: np.ndarray) -> list[Example]:
+            return [(fens[row], int(positions.elo[row]), _short(column[row])) for row in rows]
+
+        summaries = []
+        for start in range(0, n_features, _FEATURES_AT_ONCE):
+            block = values[:, start : start + _FEATURES_AT_ONCE]
+            ranked = (-block.T).argsort(axis=1)
+            aucs, correlations = roc_auc(block, labels), _standardised(block).T @ pieces
+            owed = _probability_owed(runs, sae, start, ranked[:, :N_BOARDS], (block > 0).sum(0))
+            for i, column in enumerate(block.T):
+                active = ranked[i, : (column > 0).sum()]
+                quantiles = np.unique(np.linspace(0, len(active), N_BOARDS + 2).astype(int)[1:-1])
+                summaries.append(
+                    FeatureSummary(
+                        density=_short(len(active) / len(column)),
+                        top=examples(active[:N_BOARDS], column),
+                        across=examples(active[quantiles[quantiles < len(active)]], column),
+                        histogram=np.histogram(column[active], N_BINS, (0, column.max()))[
+                            0
+                        ].tolist(),
+                        by_level=list(map(_short, by_level[:, start + i])),
+                        rating_dependence=_relative_change(by_level[:, start + i]),
+                        concepts=_largest(aucs[i], _CONCEPTS, above=0.5),
+                        squares=_strongest_pieces(correlations[i].reshape(12, 64)),
+                        promotes=_largest(owed[i], _MOVE_NAMES, above=5e-4),
+                        suppresses=[
+                            (move, -p) for move, p in _largest(-owed[i], _MOVE_NAMES, above=5e-4)
+                        ],
+                    )
+                )
+            bar.update(block.shape[1])
+    return Catalogue(summaries, made_by)
+
+
+def _means_by_level(
+    model: Model, sae: SAE, positions: Positions
+) -> Float[np.ndarray, "level feature"]:
+    sample = positions[:: -(-len(positions) // N_FOR_LEVELS)]
+    if getattr(model, "rating_free_until", None) is None:
+        means = [feature_activations(model, sae, sample).mean(0)] * len(ALL_LEVELS)
+    else:
+        means = [features_in(runs, sae).mean(0) for _, runs in runs_by_level(model, sample)]
+    return torch.stack(means).cpu().numpy()
+
+
+def _probability_owed(
+    runs: Runs[Any, Any],
+    sae: SAE,
+    first: int,
+    top_rows: Int[np.ndarray, "feature board"],
+    n_active: Int[np.ndarray, " feature"],
+) -> Float[np.ndarray, "feature move"]:
+    n_features, n_boards = top_rows.shape
+    ablation = scale_feature(sae, Each(np.arange(first, first + n_features).repeat(n_boards)), 0)
+    on_top_boards = runs.subset(top_rows.ravel(), scale_feature(sae, first, 0))
+    without = on_top_boards.run(ablation).probs
+    owed = (on_top_boards.clean.probs - without).view(n_features, n_boards, -1).sum(1)
+    return owed.cpu().numpy() / n_active.clip(1, n_boards)[:, None]
+
+
+def _standardised(
+    columns: Float[np.ndarray, "row column"] | Bool[np.ndarray, "row column"],
+) -> Float[np.ndarray, "row column"]:
+    """So that the product of two columns is their correlation; 0 for one that never varies."""
+    centred = columns - columns.mean(0, dtype=np.float32)
+    return centred / np.linalg.norm(centred, axis=0).clip(min=1e-12)
+
+
+def _strongest_pieces(correlations: Float[np.ndarray, "12 64"]) -> list[tuple[str, float]]:
+    pieces = abs(correlations).argmax(0)
+    strongest = correlations[pieces, np.arange(64)].astype(float).round(2)
+    return list(zip(("PNBRQKpnbrqk"[piece] for piece in pieces), strongest.tolist(), strict=True))
+
+
+def _relative_change(means: Float[np.ndarray, " level"]) -> float:
+    centred = np.array(ALL_LEVELS) - np.mean(ALL_LEVELS)
+    slope = centred @ means / (centred @ centred)
+    return round(float(ALL_LEVELS[-1] * slope / means.mean()), 3) if means.any() else 0.0
+
+
+def _largest(values: np.ndarray, names: Any, above: float) -> list[tuple[str, float]]:
+    passing = np.flatnonzero(values > above)
+    return [(names[i], _short(values[i])) for i in passing[(-values[passing]).argsort()][:N_LISTED]]
+
+
+def _short(number: Any) -> float:
+    return float(f"{number:.4g}")

@@ -1,0 +1,72 @@
+"""HTML that stands alone. Templates escape whatever is put into them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import chess
+import chess.pgn
+import chess.svg
+import jinja2
+from markupsafe import Markup
+
+from maialens.files import PathLike, atomic
+from maialens.viz import style
+
+TEMPLATES = Path(__file__).parent / "templates"
+
+
+def render(template: str | Path, **values: Any) -> Markup:
+    """A template of this package by name, or any other by its path."""
+    path = TEMPLATES / template
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(path.parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters |= {
+        "percent": "{:.0%}".format,
+        "signed": "{:+.2f}".format,
+        "count": "{:,}".format,
+    }
+    return Markup(environment.get_template(path.name).render(values))
+
+
+def write_text(path: PathLike, text: str) -> Path:
+    path = Path(path).expanduser()
+    with atomic(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+    return path
+
+
+@dataclass(frozen=True, repr=False)
+class View:
+    """Something to look at: a notebook shows it, and `save` writes it as a page."""
+
+    title: str
+    body: Markup
+
+    def save(self, path: PathLike) -> Path:
+        return write_text(path, render("page.html.jinja", title=self.title, body=self.body))
+
+    def _repr_html_(self) -> str:
+        return str(self.body)
+
+    def __repr__(self) -> str:
+        return f"{self.title}: show it in a notebook, or .save('page.html')"
+
+
+def board_svg(board: chess.Board, moves: Mapping[str, float], marked: Sequence[str] = ()) -> Markup:
+    """The board from the mover's side, with an arrow for each move: the likelier, the stronger."""
+    arrows = []
+    for uci, probability in moves.items():
+        move, opacity = chess.Move.from_uci(uci), round(40 + 215 * probability)
+        arrows.append(
+            chess.pgn.Arrow(move.from_square, move.to_square, color=f"{style.BLUE}{opacity:02x}")
+        )
+    fill = {chess.parse_square(square): f"{style.ORANGE}b0" for square in marked}
+    colours = {"square light": "#f4e9d6", "square dark": "#d9bf9b", "margin": "#555555"}
+    return Markup(
+        chess.svg.board(board, orientation=board.turn, arrows=arrows, fill=fill, colors=colours)
+    )
