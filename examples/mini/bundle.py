@@ -8,6 +8,8 @@ are cached, so an interrupted run resumes.
 
 import argparse
 import json
+import warnings
+from itertools import count, takewhile
 from pathlib import Path
 
 import chess
@@ -17,10 +19,12 @@ import torch
 
 from maialens import LEVEL_ELOS, HookedMaia, Positions, Stockfish
 from maialens.files import atomic, zstd
+from maialens.model.maia import OpeningWarning
 from maialens.paper.cases import with_threats
 from maialens.progress import progress_bar
 
-# Like Maia-2, mini never saw the first ten plies, so each game is set going with one of these.
+# Like Maia-2, mini never saw the first ten plies, so each game is set going with one of
+# these. The default filter drops the rest of those plies.
 OPENINGS = """
     e4 e5 Nf3 Nc6 Bc4 | e4 e5 Nf3 Nc6 Bb5 | e4 e5 Nf3 Nc6 d4 | e4 e5 Nf3 d6 | e4 e5 Nf3 Nf6
     | e4 e5 Nc3 | e4 e5 Bc4 | e4 e5 f4 | e4 c5 Nf3 d6 | e4 c5 Nf3 Nc6 | e4 c5 Nc3 | e4 e6 d4 d5
@@ -29,7 +33,8 @@ OPENINGS = """
     | c4 e5 Nc3 | Nf3 d5 g3
 """
 LAST_PLY = 140
-HOPELESS = -0.95
+HOPELESS = -0.9
+GAMES_AT_ONCE = 220
 
 
 def play(model: HookedMaia, n_games: int, seed: int) -> list[chess.pgn.Game]:
@@ -42,24 +47,22 @@ def play(model: HookedMaia, n_games: int, seed: int) -> list[chess.pgn.Game]:
         for move in random.choice(openings).split():
             board.push_san(move)
     results, playing = ["*"] * n_games, list(range(n_games))
-    with progress_bar("Playing", n_games, "game") as bar:
-        while playing:
-            positions = Positions.from_fens(
-                [boards[i].copy(stack=False) for i in playing], elos[playing]
-            )
-            output = model(positions)
-            moves = positions.move_names(
-                output.probs.cpu().multinomial(1, generator=generator)[:, 0].numpy()
-            )
-            for i, move, value in zip(playing[:], moves, output.value.tolist(), strict=True):
-                if value < HOPELESS:
-                    results[i] = "0-1" if boards[i].turn else "1-0"
-                else:
-                    boards[i].push_uci(move)
-                    results[i] = boards[i].result()
-                if results[i] != "*" or boards[i].ply() >= LAST_PLY:
-                    playing.remove(i)
-                    bar.update()
+    while playing:
+        positions = Positions.from_fens(
+            [boards[i].copy(stack=False) for i in playing], elos[playing]
+        )
+        output = model(positions)
+        moves = positions.move_names(
+            output.probs.cpu().multinomial(1, generator=generator)[:, 0].numpy()
+        )
+        for i, move, value in zip(playing[:], moves, output.value.tolist(), strict=True):
+            if value < HOPELESS:
+                results[i] = "0-1" if boards[i].turn else "1-0"
+            else:
+                boards[i].push_uci(move)
+                results[i] = boards[i].result()
+            if results[i] != "*" or boards[i].ply() >= LAST_PLY:
+                playing.remove(i)
     games = [chess.pgn.Game.from_board(board) for board in boards]
     for game, elo, result in zip(games, elos, results, strict=True):
         game.headers.update(
@@ -77,12 +80,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="mini")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--games", type=int, default=2700)
+    parser.add_argument(
+        "--threatened", type=int, default=60_000, help="play until there are so many"
+    )
     args = parser.parse_args()
 
     engine, path = Stockfish(), args.out / "games.pgn.zst"
-    games = play(HookedMaia.from_pretrained(args.model), args.games, seed=0)
-    write(path, "".join(f"{game}\n\n" for game in games))
+    warnings.simplefilter("ignore", OpeningWarning)
+    model, text, threatened = HookedMaia.from_pretrained(args.model), "", set()
+    with progress_bar("Playing", args.threatened, "threatened position") as bar:
+        for seed in takewhile(lambda _: len(threatened) < args.threatened, count()):
+            lot = "".join(f"{game}\n\n" for game in play(model, GAMES_AT_ONCE, seed))
+            write(path, lot)
+            threatened.update(with_threats(Positions.from_file(path)).epds)
+            text += lot
+            bar.update(len(threatened) - bar.n)
+    write(path, text)
     positions = Positions.from_file(path)
     uniform = positions[
         np.sort(np.random.default_rng(0).choice(len(positions), 5000, replace=False))

@@ -151,8 +151,8 @@ def load_labels(shards: list[Path], device: str) -> Labels:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--scaffold-steps", type=int, default=11_000)
-    parser.add_argument("--steps", type=int, default=400)
+    parser.add_argument("--scaffold-steps", type=int, default=10_000)
+    parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--compile", action="store_true", help="faster, but needs a C++ compiler")
     args = parser.parse_args()

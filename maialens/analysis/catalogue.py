@@ -24,6 +24,7 @@ from maialens.sae.features import feature_activations, features_in
 
 N_BOARDS, N_LISTED, N_BINS, N_FOR_LEVELS = 8, 5, 20, 1024
 _FEATURES_AT_ONCE = 256
+_LEAST_EFFECT = 5e-4
 _CONCEPTS = (
     concepts.PAPER_CONCEPTS + concepts.THREATENED_CONCEPTS + concepts.NO_LONGER_ATTACKED_CONCEPTS
 )
@@ -106,22 +107,20 @@ def feature_catalogue(model: Model, sae: SAE, positions: Positions) -> Catalogue
             for i, column in enumerate(block.T):
                 active = ranked[i, : (column > 0).sum()]
                 quantiles = np.unique(np.linspace(0, len(active), N_BOARDS + 2).astype(int)[1:-1])
+                counts, _ = np.histogram(column[active], N_BINS, (0, column.max()))
+                gained = _largest(-owed[i], _MOVE_NAMES, above=_LEAST_EFFECT)
                 summaries.append(
                     FeatureSummary(
                         density=_short(len(active) / len(column)),
                         top=examples(active[:N_BOARDS], column),
                         across=examples(active[quantiles[quantiles < len(active)]], column),
-                        histogram=np.histogram(column[active], N_BINS, (0, column.max()))[
-                            0
-                        ].tolist(),
+                        histogram=counts.tolist(),
                         by_level=list(map(_short, by_level[:, start + i])),
                         rating_dependence=_relative_change(by_level[:, start + i]),
                         concepts=_largest(aucs[i], _CONCEPTS, above=0.5),
                         squares=_strongest_pieces(correlations[i].reshape(12, 64)),
-                        promotes=_largest(owed[i], _MOVE_NAMES, above=5e-4),
-                        suppresses=[
-                            (move, -p) for move, p in _largest(-owed[i], _MOVE_NAMES, above=5e-4)
-                        ],
+                        promotes=_largest(owed[i], _MOVE_NAMES, above=_LEAST_EFFECT),
+                        suppresses=[(move, -p) for move, p in gained],
                     )
                 )
             bar.update(block.shape[1])
@@ -131,7 +130,8 @@ def feature_catalogue(model: Model, sae: SAE, positions: Positions) -> Catalogue
 def _means_by_level(
     model: Model, sae: SAE, positions: Positions
 ) -> Float[np.ndarray, "level feature"]:
-    sample = positions[:: -(-len(positions) // N_FOR_LEVELS)]
+    # At random: every second position would be of one colour.
+    sample = positions[np.sort(np.random.default_rng(0).permutation(len(positions))[:N_FOR_LEVELS])]
     if getattr(model, "rating_free_until", None) is None:
         means = [feature_activations(model, sae, sample).mean(0)] * len(ALL_LEVELS)
     else:

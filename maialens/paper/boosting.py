@@ -73,9 +73,16 @@ class Effects:
 @dataclass(frozen=True)
 class Boosting:
     strength: float
-    """The one that moved the transition furthest on the choosing games."""
+    """Chosen on the choosing games."""
     feature: Effects
     random: Effects
+
+
+def gentlest_of_the_best(shift: Result) -> float:
+    """The smallest strength whose shift is within one standard error of the largest."""
+    mean = shift.mean()
+    enough = shift.sel(strength=mean.idxmax("strength").item()).interval(confidence=0.68)[0].item()
+    return float(mean["strength"].where(mean >= min(enough, mean.max().item())).min())
 
 
 def run_boosting(
@@ -87,7 +94,7 @@ def run_boosting(
 ) -> Boosting:
     sae, own = features.sae, features.by_square[None]
     on_choosing = Effects.of(best_move_rates(model, sae, choosing, own, settings.strengths))
-    strength = on_choosing.shift.mean(over="run").idxmax("strength").item()
+    strength = gentlest_of_the_best(on_choosing.shift.sel(run=0))
 
     # Live features only: the model has no use for a dead one, which is too easy to beat.
     draw = np.random.default_rng(settings.seed)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from maialens import SAETraining
 
 # The paper trains for 10,000 steps, checks every 500 and has a patience of 10.
-_SHORT_TRAINING = SAETraining(steps=2000, check_every=250, patience=4)
+_SHORT_TRAINING = SAETraining(steps=1500, check_every=250, patience=3)
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ TOY = Settings(
     max_positions=8000,
     choosing_share=0.5,
     sae=SAETraining(width=128, steps=40, check_every=20),
-    strengths=(0, 3),
+    strengths=(0, 2),
     n_random_runs=2,
 )
 
@@ -238,3 +238,11 @@ def test_the_report_shows_in_a_browser(finished, page):
 def test_saes_from_another_split_are_not_resumed_with(finished, corpus, mini):
     with pytest.raises(FileExistsError, match="another split"):
         find_threat_features(mini, corpus.choosing[:900], TOY, finished)
+
+
+def test_the_strength_is_the_gentlest_that_is_as_good_as_the_best():
+    noise = np.tile([-1.0, 1.0], 50)[:, None]
+    shift = Result.of(
+        "shift", noise + np.array([1.5, 1.95, 2, 0]), np.arange(100), {"strength": [0.5, 1, 2, 5]}
+    )
+    assert boosting.gentlest_of_the_best(shift) == 1

@@ -1,0 +1,41 @@
+"""What an earlier maialens stored must open whole. Never write `tests/stored/` again: add to it."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import maialens as ml
+from maialens.files import read_json
+from tests.helpers import close
+
+HOOK = "blocks.0.hook_resid_post"
+POSITIONS = ml.Positions.from_fens(
+    ["6k1/5ppp/8/8/8/8/8/R3K3 w - - 0 40", "4k3/pp6/8/4p3/3Q4/8/8/4K3 b - - 0 40"], [1000, 2000]
+)
+TRAINING = ml.SAETraining("paper", 3, 1.0, 32, steps=2, batch_size=2, lr=2e-3, check_every=1)
+
+
+@pytest.fixture(params=sorted((Path(__file__).parent / "stored").glob("*")), ids=lambda p: p.name)
+def stored(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "stored")
+
+
+def test_a_model_its_store_and_its_sae_still_agree(stored):
+    model = ml.HookedMaia.from_pretrained(stored / "model", "cpu")
+    activations = ml.open_store(stored / "store")[HOOK]
+    assert activations.site.model_fingerprint == model.fingerprint
+    close(activations.load(), ml.collect(model, POSITIONS, HOOK)[HOOK].load(), 1e-5)
+    assert read_json(stored / "store" / "finished.json")["shards"] == [POSITIONS.digest]
+
+    sae = ml.load_sae(stored / "sae", "cpu")
+    assert model.sae_point(sae).name == HOOK
+    resumed = ml.train_sae(activations, TRAINING, checkpoints=stored / "checkpoints", device="cpu")
+    close(resumed.W_dec, sae.W_dec, 0)
+
+
+def test_engine_answers_are_still_found(stored, stockfish, monkeypatch):
+    monkeypatch.setenv("MAIALENS_CACHE", str(stored / "cache"))
+    engine = ml.Stockfish()
+    engine.name, engine.path = "Stockfish 15.1", "/no/such/program"
+    assert [found.best_move for found in engine.evaluate(POSITIONS)] == ["a1a8", "e5d4"]
