@@ -97,9 +97,8 @@ def main() -> None:
             bar.update(len(threatened) - bar.n)
     write(path, text)
     positions = Positions.from_file(path)
-    uniform = positions[
-        np.sort(np.random.default_rng(0).choice(len(positions), 5000, replace=False))
-    ]
+    sample = np.random.default_rng(0).choice(len(positions), 5000, replace=False)
+    uniform = positions[np.sort(sample)]
     for name, chosen in (("threatened", with_threats(positions)), ("uniform", uniform)):
         records = {record["fen"]: record for record in engine.records(chosen)}
         lines = (json.dumps(record, separators=(",", ":")) + "\n" for record in records.values())

@@ -14,10 +14,8 @@ from maialens import HookedMaia, Positions, Result, skill_sweep
 def score(model: HookedMaia, positions: Positions) -> dict[str, Result]:
     matches, differ, gain = [], [], []
     for part in positions.batches(4096):
-        played, ends = (
-            torch.from_numpy(part.played).to(model.device),
-            skill_sweep(model, part, (0, 10)),
-        )
+        played = torch.from_numpy(part.played).to(model.device)
+        ends = skill_sweep(model, part, (0, 10))
         matches.append(model(part).top_index == played)
         differ.append(ends[0].top_index != ends[10].top_index)
         gain.append((ends[10].log_probs - ends[0].log_probs).gather(1, played[:, None])[:, 0])

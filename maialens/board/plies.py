@@ -68,6 +68,17 @@ def snapshot(board: chess.Board, move: chess.Move | None = None) -> Snapshot:
     return bitboards, board.turn, board.halfmove_clock, board.fullmove_number, index
 
 
+def with_history(board: chess.Board) -> list[Snapshot]:
+    """Snapshots of a board's game so far, ending with the board."""
+    board = board.copy()
+    history = [snapshot(board)]
+    # A null move is no part of a game: what came before it is not this position's history.
+    while board.move_stack and board.peek():
+        move = board.pop()
+        history.append(snapshot(board, move))
+    return history[::-1]
+
+
 def ply_of(taken: Snapshot) -> int:
     """Half-moves since the start, by the move number."""
     _, white, _, fullmove_number, _ = taken

@@ -30,7 +30,7 @@ HISTORY = 7
 
 Moves = MoveLike | Iterable[MoveLike] | np.ndarray
 """One move for all positions, or one for each: SAN, UCI or `chess.Move`, on the real board. An
-integer array holds policy indices."""
+integer array or tensor holds policy indices."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,7 +74,7 @@ class Positions:
         histories = []
         for index, fen in enumerate([fens] if isinstance(fens, BoardLike) else fens):
             with about_position(index):
-                histories.append(_with_history(parse_board(fen)))
+                histories.append(plies.with_history(parse_board(fen)))
         table = plies.to_plies(histories)
         rows = np.cumsum([len(history) for history in histories], dtype=np.int64) - 1
         positions = cls(table, rows, rows, rows, np.fromiter(repeat((), len(rows)), dtype=object))
@@ -87,8 +87,9 @@ class Positions:
 
     @classmethod
     def from_file(cls, source: Source, **options: Any) -> Self:
-        """All the positions of a file, of several, or of a data frame. See `stream`.
+        """All the positions of a file, of several, or of a data frame.
 
+        The options (`filter`, `speed`, `balance`, `elo`, `max_positions`) are those of `stream`.
         `.report` says how many games and positions were kept, and why the rest were not.
         """
         chunks = list(cls.stream(source, **options))
@@ -197,12 +198,14 @@ class Positions:
         """A row for each position, which `from_file` reads back. Histories are left out."""
         import pandas
 
-        columns = {"board": self.fens, "move": self.moves, "active_elo": self.elo}
-        columns |= {
+        columns = {
+            "board": self.fens,
+            "move": self.moves,
+            "active_elo": self.elo,
             "opponent_elo": self.opponent_elo,
             "game_id": [f"g{game:016x}" for game in self.game],
+            "best_moves": list(map(" ".join, self._best_moves)),
         }
-        columns["best_moves"] = list(map(" ".join, self._best_moves))
         return pandas.DataFrame(columns)
 
     def batches(self, size: int) -> Iterator[Self]:
@@ -330,11 +333,12 @@ class Positions:
 
     def move_indices(self, moves: Moves) -> Int[np.ndarray, " position"]:
         """The policy index of a legal move in each position."""
+        moves = moves.cpu().numpy() if hasattr(moves, "cpu") else moves
         if isinstance(moves, np.ndarray) and moves.dtype.kind in "iu":
             return self._checked_indices(moves)
         mask = self.move_mask(moves)
-        for row in np.flatnonzero(mask.sum(1) != 1)[:1]:
-            raise ValueError(f"Position {row} needs exactly one move here.")
+        if (wrong := mask.sum(1) != 1).any():
+            raise ValueError(f"Position {wrong.argmax()} needs exactly one move here.")
         return mask.argmax(1)
 
     def move_mask(
@@ -372,7 +376,8 @@ class Positions:
         indices = np.array(self.one_each(indices, "moves"), dtype=np.int64)
         known = (indices >= 0) & (indices < N_MOVES)
         legal = known & self.legal_mask()[np.arange(len(self)), indices * known]
-        for row in np.flatnonzero(~legal)[:1]:
+        if not legal.all():
+            row = legal.argmin()
             raise ValueError(f"Position {row}: {indices[row]} is not the index of a legal move.")
         return indices
 
@@ -382,13 +387,3 @@ class Positions:
     def _history_rows(self) -> Int[np.ndarray, "position ply"]:
         back = np.minimum(np.arange(HISTORY + 1), self._column("n_earlier")[:, None])
         return self._rows[:, None] - back
-
-
-def _with_history(board: chess.Board) -> list[plies.Snapshot]:
-    board = board.copy()
-    history = [plies.snapshot(board)]
-    # A null move is no part of a game: what came before it is not this position's history.
-    while board.move_stack and board.peek():
-        move = board.pop()
-        history.append(plies.snapshot(board, move))
-    return history[::-1]

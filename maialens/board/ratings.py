@@ -35,11 +35,12 @@ def checked_ratings(elo: Ratings, n_positions: int, name: str) -> Int[np.ndarray
             f"{name} has {values.size} ratings for {n_positions} positions. "
             "Give one rating, or one per position."
         )
-    for index in np.flatnonzero(~((values >= MIN_ELO) & (values <= MAX_ELO)))[:1]:
+    if not (sound := (values >= MIN_ELO) & (values <= MAX_ELO)).all():
+        index = sound.argmin()
         value = values.flat[index]
         item = f"{name}[{index}]" if values.ndim else name
         cure = f"Ratings run from {MIN_ELO} to {MAX_ELO}."
         if value in range(N_LEVELS):
             cure = f"For level {value:g}, pass {LEVEL_ELOS[int(value)]}."
         raise ValueError(f"{item}={value:g} is not a rating. {cure}")
-    return np.broadcast_to(values.astype(np.int16), (n_positions,))
+    return np.broadcast_to(values.astype(np.int32), (n_positions,))

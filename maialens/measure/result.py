@@ -31,7 +31,8 @@ class Result:
 
     data: xr.DataArray
     """Its first axis is `position`. Along that it has the coordinate `game`, and where they apply
-    `unedited`, the metric without the edit, and `source`, the metric of the run patched from."""
+    `unedited`, the metric without the edit, and `source`, the metric of the run patched from. A normalised
+    result has `gap` instead, and its mean is the ratio of the two sums."""
 
     @classmethod
     def of(
@@ -121,9 +122,8 @@ class Result:
         games, game_of = np.unique(self.data["game"], return_inverse=True)
 
         def by_game(array: xr.DataArray) -> np.ndarray:
-            rows = (
-                array.transpose(*pooled, *mean.dims).to_numpy().reshape(len(game_of), -1, mean.size)
-            )
+            ordered = array.transpose(*pooled, *mean.dims).to_numpy()
+            rows = ordered.reshape(len(game_of), -1, mean.size)
             totals = np.zeros((len(games), mean.size))
             np.add.at(totals, game_of, np.nansum(rows, axis=1, dtype=float))
             return totals
@@ -143,12 +143,8 @@ class Result:
 
     def change(self) -> "Result":
         """The metric less its value in the unedited run."""
-        change = self.data - self._baseline("unedited")
-        return Result(
-            change.drop_vars(["unedited", "source"], errors="ignore").rename(
-                f"change in {self.name}"
-            )
-        )
+        change = (self.data - self._baseline("unedited")).rename(f"change in {self.name}")
+        return Result(change.drop_vars(["unedited", "source"], errors="ignore"))
 
     def normalized(self) -> "Result":
         """The change as a share of the mean gap to the run that was patched from: 0 is no effect,

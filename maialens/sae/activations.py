@@ -53,11 +53,8 @@ class Activations:
         n_rows, sums, squares = 0, torch.tensor(0.0), torch.tensor(0.0)
         for shard in self.shards:
             rows = shard().flatten(0, -2).double()
-            n_rows, sums, squares = (
-                n_rows + len(rows),
-                sums + rows.sum(0),
-                squares + rows.square().sum(0),
-            )
+            n_rows += len(rows)
+            sums, squares = sums + rows.sum(0), squares + rows.square().sum(0)
         mean = sums / n_rows
         return mean.float(), float((squares / n_rows - mean.square()).mean().clamp(min=0).sqrt())
 

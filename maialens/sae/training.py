@@ -8,6 +8,7 @@
 
 import shutil
 import tempfile
+import zlib
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
@@ -68,10 +69,7 @@ def train_sae(
 
     best, folder = None, None
     if checkpoints is not None:
-        held_out = validation and [
-            validation[0].digest(),
-            np.flatnonzero(validation[1]).sum().item(),
-        ]
+        held_out = validation and [validation[0].digest(), zlib.crc32(validation[1].tobytes())]
         folder = claim_folder(checkpoints, metadata | {"validation": held_out}, [_CHECKPOINTS])
         best = _resume(trainer, folder)
     history = best.cfg.metadata.history if best is not None else []

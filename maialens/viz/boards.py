@@ -93,10 +93,8 @@ def _draw_output(axes: Axes, output: ChessOutput, title: str = "") -> None:
     axes.grid(False, which="minor")
     for uci, probability in moves.items():
         move, width = chess.Move.from_uci(uci), 0.03 + 0.2 * probability
-        origin, step = (
-            _centre(move.from_square),
-            _centre(move.to_square) - _centre(move.from_square),
-        )
+        origin = _centre(move.from_square)
+        step = _centre(move.to_square) - origin
         axes.arrow(
             *origin,
             *step,

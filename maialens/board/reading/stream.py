@@ -86,7 +86,7 @@ def _chunk(kept: list[Kept], rules: GameFilter) -> Chunk:
     for row, index in zip(rows, owner, strict=True):
         if records[index].game is not None:
             plies["game"][row] = stable_id(records[index].game)
-    white, black = np.array([rules.ratings(record) for record in records], dtype=np.int16)[owner].T
+    white, black = np.array([rules.ratings(record) for record in records], dtype=np.int32)[owner].T
     own, opponent = np.where(plies["white"][rows], [white, black], [black, white])
     best_moves = np.fromiter((record.best_moves for record in records), dtype=object)
     return Chunk(plies, rows, own, opponent, best_moves[owner])
