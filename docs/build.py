@@ -70,8 +70,8 @@ def _run(block: re.Match[str], names: dict[str, Any]) -> str:
         value = eval(ast.unparse(last), names) if last else None
     output = f"<pre>{html.escape(printed.getvalue())}</pre>" if printed.getvalue() else ""
     if value is not None:
-        rich = getattr(value, "_repr_html_", None) or getattr(value, "_repr_svg_", None)
-        output += rich() if rich else f"<pre>{html.escape(repr(value))}</pre>"
+        forms = (getattr(value, name, str)() for name in ("_repr_html_", "_repr_svg_"))
+        output += next(filter(None, forms), f"<pre>{html.escape(repr(value))}</pre>")
     marker = f"<!-- output {len(_outputs)} -->"
     _outputs[marker] = f'<div class="output">{output}</div>' if output else ""
     return f"{block[0]}\n\n{marker}\n"

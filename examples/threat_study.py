@@ -39,7 +39,7 @@ estimates = ml.attribution_patch(model, found.with_elo(2000), found.with_elo(100
 print("\nThe features that carry most, in log-odds:", estimates.verify(5).round(3), sep="\n")
 features = estimates.top(40)
 for feature in features.index[:5]:
-    best = ml.matching_concepts(model, sae, feature, finding[::4]).top(1)
+    best = ml.matching_concepts(model, sae, feature, finding[::5]).top(1)
     print(f"Feature {feature} best matches {best.index[0]} (AUC {best['mean'].item():.2f}).")
 
 # Confirm: patch what was found all at once, on the other games, beside a control.

@@ -31,8 +31,8 @@ class Result:
 
     data: xr.DataArray
     """Its first axis is `position`. Along that it has the coordinate `game`, and where they apply
-    `unedited`, the metric without the edit, and `source`, the metric of the run patched from. A normalised
-    result has `gap` instead, and its mean is the ratio of the two sums."""
+    `unedited`, the metric without the edit, and `source`, the metric of the run patched from.
+    A normalised result has `gap` instead, and its mean is the ratio of the two sums."""
 
     @classmethod
     def of(
@@ -139,6 +139,8 @@ class Result:
         bounds, enough = np.full((2, mean.size), np.nan), (counts != 0).sum(0) > 1
         tails = [(1 - confidence) / 2, (1 + confidence) / 2]
         bounds[:, enough] = np.nanquantile(np.concatenate(means)[:, enough], tails, axis=0)
+        # An AUC is resampled through a linear approximation, which does not know its range.
+        bounds = bounds.clip(0, 1) if self.name == "AUC" else bounds
         return mean.expand_dims(bound=["low", "high"]).copy(data=bounds.reshape(2, *mean.shape))
 
     def change(self) -> "Result":

@@ -60,7 +60,7 @@ def draw_squares(
         axis.set_ticks(range(8), names)
         axis.set_ticks(np.arange(-0.5, 8), minor=True)
         axis.set_inverted(board is not None and board.turn == chess.BLACK)
-    axes.grid(which="minor", color="white", linewidth=0.5)
+    axes.grid(which="minor", color="#cccccc", linewidth=0.5)
     axes.set_axisbelow(False)
     axes.tick_params(which="both", length=0)
     axes.spines[:].set_visible(False)

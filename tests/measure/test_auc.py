@@ -46,3 +46,11 @@ def test_an_aucs_interval_is_as_wide_as_a_plain_bootstraps():
         plain,
         0.012,
     )
+
+
+def test_an_aucs_interval_stays_between_0_and_1():
+    labels = np.arange(300) < 10
+    scores = np.where(np.arange(300) == 0, -1.0, labels)
+    assert (
+        Result.of("AUC", auc.auc_contributions(scores, labels), np.arange(300)).interval()[1] == 1
+    )
