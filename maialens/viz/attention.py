@@ -19,7 +19,7 @@ def attention(cache: Cache, layer: int, position: int = 0) -> View:
     # circuitsvis does not escape labels, so it gets none of a user's.
     drawn = attention_heads(
         patterns,
-        tokens=[f" token {token} " for token in range(n_tokens)],
+        tokens=["token"] * n_tokens,  # it adds each one's index
         attention_head_names=[f"Head {head}" for head in range(n_heads)],
         positive_color=style.BLUE,
         mask_upper_tri=False,
@@ -29,5 +29,5 @@ def attention(cache: Cache, layer: int, position: int = 0) -> View:
     page = render("page.html.jinja", title=title, body=Markup(drawn.local_src))
     return View(
         title,
-        render("frame.html.jinja", title=title, page=str(page), height=760 + 130 * (n_heads // 6)),
+        render("frame.html.jinja", title=title, page=str(page), height=1150 + 130 * (n_heads // 6)),
     )
