@@ -53,6 +53,7 @@ class Corpus:
                 elif not n_wanted:
                     break
             self._judge_waiting()
+            bar.update(min(self._n_held_out, settings.n_cases) - bar.n)
         cases = Cases.concat(self._cases)
         held_out = self._is_held_out(cases.positions)
         self.choosing, self.read_report = Positions.concat(choosing), str(part.report)
