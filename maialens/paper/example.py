@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import chess
-import numpy as np
 
 from maialens import LEVEL_ELOS, HookedMaia, steer
 from maialens.paper.boosting import Boosting, boost
@@ -26,19 +25,24 @@ class Example:
 def worked_example(
     model: HookedMaia, features: ThreatFeatures, cases: Cases, boosting: Boosting
 ) -> Example | None:
-    """Of the positions fixed at level 0, the one that the edit changes most: an illustration."""
+    """Of the positions fixed at level 0, the one that changes most; pawns come last."""
     fixed = boosting.feature.fixed.sel(level=0, run=0, strength=boosting.strength).values == 1
     if not fixed.any():
         return None
     cases = cases[fixed]
     weak, feature = cases.positions.with_elo(LEVEL_ELOS[0]), features.by_square[cases.square]
     before, after = model(weak), steer(model, weak, boost(features.sae, feature, boosting.strength))
-    row = int(np.argmax((after.prob(after.top_move) - before.prob(after.top_move)).cpu().numpy()))
-    board, square = weak[row].boards[0], int(weak.real_squares(cases.square)[row])
+    gains = (after.prob(after.top_move) - before.prob(after.top_move)).tolist()
+    squares = weak.real_squares(cases.square).tolist()
+    pieces = [
+        board.piece_type_at(square) or chess.PAWN
+        for board, square in zip(weak.boards, squares, strict=True)
+    ]
+    row = max(range(len(cases)), key=lambda row: (pieces[row] != chess.PAWN, gains[row]))
     return Example(
-        board.fen(),
-        chess.square_name(square),
-        chess.piece_name(board.piece_type_at(square) or chess.PAWN),
+        weak.fens[row],
+        chess.square_name(squares[row]),
+        chess.piece_name(pieces[row]),
         int(feature[row]),
         before[row].top_moves(3)[0],
         after[row].top_moves(3)[0],
