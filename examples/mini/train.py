@@ -21,7 +21,9 @@ from examples.mini.muon import Muon
 from examples.mini.scaffold import Scaffold
 from maialens.board.bitboards import Bitboards
 from maialens.board.encoding import aux_targets, planes
+from maialens.board.positions import Positions
 from maialens.board.ratings import N_LEVELS
+from maialens.board.vocabulary import N_MOVES
 from maialens.files import atomic
 from maialens.model.maia import HookedMaia, MaiaBatch
 from maialens.progress import progress_bar
@@ -73,8 +75,10 @@ def maia_losses(model: HookedMaia, labels: Labels) -> Losses:
     aux = torch.from_numpy(aux_targets(boards, labels["played"].cpu().numpy())).to(model.device)
     levels = torch.randint(N_LEVELS, (len(boards), 2), device=model.device)
     x = torch.from_numpy(planes(boards)).to(model.device, torch.float32)
-    # Labels hold no games, and the stages only pass `positions` and `legal` along.
-    for stage in model.stages(MaiaBatch(legal=None, positions=None, planes=x, levels=levels)):
+    # Labels hold no games, and the stages only pass `positions` along.
+    no_positions, legal = Positions.from_fens([], elo=1500), aux[:, -N_MOVES:]
+    batch = MaiaBatch(legal=legal, positions=no_positions, planes=x, levels=levels)
+    for stage in model.stages(batch):
         x = stage(x)
     losses = teacher_losses(labels, levels[:, :1], x.policy_logits[:, None], x.value[:, None])
     return losses | {"aux": F.binary_cross_entropy_with_logits(x.aux_logits, aux.float())}
