@@ -21,7 +21,8 @@ def report(job: str, work: Callable[[], object]) -> None:
 
 def time_analyses(name: str, model: ml.HookedMaia, positions: ml.Positions) -> None:
     model(positions[:8])  # The first call sets up kernels.
-    for job in (ml.HookedMaia.__call__, ml.skill_sweep, ml.patch_ratings):
+    report(f"{name}, forward, {len(positions)} positions", partial(model, positions))
+    for job in (ml.skill_sweep, ml.patch_ratings):
         report(
             f"{name}, {job.__name__}, {len(positions)} positions", partial(job, model, positions)
         )
