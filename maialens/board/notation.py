@@ -68,7 +68,8 @@ def _castles_as_in_960(board: chess.Board) -> bool:
 
 def _parse_fen(fen: str) -> chess.Board:
     try:
-        board = chess.Board(fen)
+        # Word processors turn a hyphen between spaces into a dash.
+        board = chess.Board(fen.replace("\N{EN DASH}", "-").replace("\N{EM DASH}", "-"))
     except ValueError as error:
         raise ValueError(
             f"{fen[:100]!r} is not a FEN ({str(error).split(':')[0]}). "

@@ -137,6 +137,14 @@ def test_what_follows_a_fen_is_never_dropped_unseen(read, rest):
         read(chess.Board().epd() + rest, "a.txt", elo=1500)
 
 
+@pytest.mark.parametrize("dash", ["\N{EN DASH}", "\N{EM DASH}"])
+def test_a_word_processors_dashes_read_as_hyphens(read, dash):
+    fen = "4k3/8/8/8/8/8/8/R3K3 w - - 0 40"
+    typed = fen.replace("-", dash)
+    assert read(f"fen\n{typed}\n", "dashes.csv", elo=1500).fens == [fen]
+    assert read(f"{typed}\n", "dashes.fen", elo=1500).fens == [fen]
+
+
 def test_fen_and_epd_lists(read):
     epd = "4k3/8/8/8/8/8/4P3/4K3 w - -"
     text = f'# Endings\n{epd} 3 40\n\n  {epd}  \n"{epd} 1 2"\n'
