@@ -71,8 +71,10 @@ def draw_squares(
             "color": face,
             "path_effects": [withStroke(linewidth=1.6, foreground=edge)],
         }
+        x, y = _centre(square)
         axes.text(
-            *_centre(square),
+            x,
+            y,
             solid,
             size=22,
             family="DejaVu Sans",

@@ -93,7 +93,7 @@ def draw_line(
 
 def _concepts_as_squares(result: Result) -> tuple[Result, str]:
     """One concept on many squares, such as `threatened_*`, is best seen on a board."""
-    names = result.data["concept"].to_numpy() if "concept" in result.axes else []
+    names = result.data["concept"].to_numpy().tolist() if "concept" in result.axes else []
     matches = [match for name in names if (match := _SQUARE_CONCEPT.fullmatch(str(name)))]
     families = {f"{match[1]}*{match[3]}" for match in matches}
     if len(matches) < max(len(names), 16) or len(families) > 1:
@@ -170,7 +170,7 @@ def _draw_grid(axes: Axes, mean: xr.DataArray, colours: dict) -> AxesImage:
     n_rows, n_columns = mean.shape
     # More columns than pixels would hide the very cells that stand out.
     if n_columns > _MOST_COLUMNS:
-        largest = np.sort(abs(mean).max(mean.dims[0]).fillna(0).to_numpy().argsort()[-_MOST_BARS:])
+        largest = np.sort(abs(mean).max(mean.dims[:1]).fillna(0).to_numpy().argsort()[-_MOST_BARS:])
         mean = mean.isel({mean.dims[1]: largest})
     image = axes.imshow(mean, aspect="auto", interpolation="nearest", **colours)
     for axis, dim, size in zip(
