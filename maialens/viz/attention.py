@@ -29,5 +29,5 @@ def attention(cache: Cache, layer: int, position: int = 0) -> View:
     page = render("page.html.jinja", title=title, body=Markup(drawn.local_src))
     return View(
         title,
-        render("frame.html.jinja", title=title, page=str(page), height=1150 + 130 * (n_heads // 6)),
+        render("frame.html.jinja", title=title, page=str(page), height=1230 + 130 * (n_heads // 6)),
     )
