@@ -75,13 +75,13 @@ def test_the_index_sorts_and_filters_16384_features_a_page_at_a_time(browser, pa
     by_rating = sorted((feature.rating_dependence for feature in features), reverse=True)
     assert [features[i].rating_dependence for i in listed(page)] == by_rating[:100]
     page.get_by_label("Concept").fill("Capture possible")
-    page.get_by_label("Density, %").fill("5")
-    page.get_by_label("Highest density").fill("45")
+    page.get_by_label("Density, %").fill("48")
+    page.get_by_label("Highest density").fill("52")
     page.get_by_label("With rating").select_option("-1")
     expected = {
         i
         for i, feature in enumerate(features)
-        if 0.05 <= feature.density <= 0.45
+        if 0.48 <= feature.density <= 0.52
         and feature.rating_dependence <= -0.1
         and any("capture_possible" in name for name, _ in feature.concepts)
     }
