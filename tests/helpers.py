@@ -2,6 +2,7 @@ import multiprocessing
 import os
 import random
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import chess
@@ -93,8 +94,10 @@ def in_process(job, *args, kill_when=None):
     process = context.Process(target=job, args=args)
     process.start()
     while kill_when and process.is_alive():
-        if kill_when():
-            process.kill()
+        # The job may rename a scratch folder while `kill_when` is looking inside it.
+        with suppress(FileNotFoundError):
+            if kill_when():
+                process.kill()
         time.sleep(0.001)
     process.join()
     return process.exitcode
