@@ -34,12 +34,10 @@ def _parser() -> argparse.ArgumentParser:
     add = reproduce.add_argument
     add("--out", default="runs/reproduce", metavar="DIR", help="default: %(default)s")
     add("--model", default="mini", help="mini (the default), rapid, blitz, a file or a folder")
-    add("--games", nargs="+", default=(), metavar="FILE", help="default: the bundled games")
     add("--evals", metavar="FILE", help="best moves in Lichess's format; else Stockfish is asked")
     add("--depth", type=int, default=8, help="Stockfish's depth; default: %(default)s")
     add("--seed", type=int, default=0, help="for the split, the SAEs and the random features")
-    add("--device", help="cpu, cuda or mps; by default CUDA if there is one")
-    _add_read_options(reproduce)
+    _add_run_options(reproduce)
 
     about = "write a browser for an SAE's features, as static HTML"
     features = commands.add_parser("features", help=about, description=about)
@@ -48,10 +46,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", default="runs/features", metavar="DIR", help="default: %(default)s")
     add("--sae", default="mini", metavar="DIR", help="default: the one that ships for mini")
     add("--model", default="mini", help="the SAE's model: a name, a file or a folder")
-    add("--games", nargs="+", default=(), metavar="FILE", help="default: the bundled games")
     add("--positions", type=int, default=16_000, help="how many to read; default: %(default)s")
-    add("--device", help="cpu, cuda or mps; by default CUDA if there is one")
-    _add_read_options(features)
+    _add_run_options(features)
 
     about = "count the positions that files give, and say what was skipped and why"
     read = commands.add_parser("read", help=about, description=about)
@@ -60,6 +56,13 @@ def _parser() -> argparse.ArgumentParser:
     read.add_argument("--list", action="store_true", help="print the positions as CSV")
     _add_read_options(read)
     return parser
+
+
+def _add_run_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--games", nargs="+", default=(), metavar="FILE", help="default: the bundled games")
+    add("--device", help="cpu, cuda or mps; by default CUDA if there is one")
+    _add_read_options(parser)
 
 
 def _add_read_options(parser: argparse.ArgumentParser) -> None:
