@@ -9,7 +9,9 @@ import chess
 BoardLike = str | chess.Board
 MoveLike = str | chess.Move
 
-_LETTERS = str.maketrans("♔♕♖♗♘♚♛♜♝♞\u2013\u2014\u2011\u00d7", "KQRBNKQRBN---x", "♙♟")
+# What word processors make of a hyphen.
+_DASHES = str.maketrans("\u2013\u2014\u2011", "---")
+_LETTERS = _DASHES | str.maketrans("♔♕♖♗♘♚♛♜♝♞\u00d7", "KQRBNKQRBNx", "♙♟")
 _NUMBER = re.compile(r"^\d*\s*[.…]+\s*")
 # What may follow a move: check, judgements such as !? and +/-, NAGs, "e.p.".
 _SUFFIX = re.compile(r"(?<=[1-8QRBNqrbnO0o])(?:\s*e\.?p\.?|\$\d+|\W)+$")
@@ -68,8 +70,7 @@ def _castles_as_in_960(board: chess.Board) -> bool:
 
 def _parse_fen(fen: str) -> chess.Board:
     try:
-        # Word processors turn a hyphen between spaces into a dash.
-        board = chess.Board(fen.replace("\N{EN DASH}", "-").replace("\N{EM DASH}", "-"))
+        board = chess.Board(fen.translate(_DASHES))
     except ValueError as error:
         raise ValueError(
             f"{fen[:100]!r} is not a FEN ({str(error).split(':')[0]}). "
