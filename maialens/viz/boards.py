@@ -18,7 +18,7 @@ from maialens.model.chess_model import ChessOutput
 from maialens.viz import style
 
 _CHEQUER = np.indices((8, 8)).sum(0).ravel() % 2.0
-_WOOD = ListedColormap(["#d9bf9b", "#f4e9d6"])
+_WOOD = ListedColormap([style.DARK_SQUARE, style.LIGHT_SQUARE])
 N_ARROWS = 3
 
 

@@ -66,7 +66,11 @@ def board_svg(board: chess.Board, moves: Mapping[str, float], marked: Sequence[s
             chess.pgn.Arrow(move.from_square, move.to_square, color=f"{style.BLUE}{opacity:02x}")
         )
     fill = {chess.parse_square(square): f"{style.ORANGE}b0" for square in marked}
-    colours = {"square light": "#f4e9d6", "square dark": "#d9bf9b", "margin": "#555555"}
+    colours = {
+        "square light": style.LIGHT_SQUARE,
+        "square dark": style.DARK_SQUARE,
+        "margin": "#555555",
+    }
     return Markup(
         chess.svg.board(board, orientation=board.turn, arrows=arrows, fill=fill, colors=colours)
     )

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from maialens.files import PathLike
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#666666"
+DARK_SQUARE, LIGHT_SQUARE = "#d9bf9b", "#f4e9d6"
 LINE_COLOURS = (BLUE, ORANGE, "#009e73", "#cc79a7", "#56b4e9", "#e69f00", "#000000")
 
 # Journals refuse the Type 3 fonts that matplotlib embeds by default.
