@@ -55,8 +55,16 @@ class Batch(Rows):
         """An id that rows from one game share, since they are not independent samples."""
         return np.arange(len(self))
 
+    @property
+    def present(self) -> Bool[Tensor, "batch token"] | None:
+        """Which tokens are not padding, where rows differ in length."""
+        return None
+
     def check_comparable(self, other: Self) -> None:
         """Refuse to be patched against a batch in which the same move index means another move."""
+
+    def check_scorable(self) -> None:
+        """Refuse to be analysed if the model's answer to this batch is not an `Output`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,3 +95,7 @@ class Output(Rows):
         if top.values.isnan().any():
             raise ValueError("The logits hold NaN, so no move is on top. Check hooks and weights.")
         return top.indices
+
+    def move_mask(self, moves: Any) -> Bool[np.ndarray, "batch move"]:
+        """Flags over the policy for moves in the game's own notation."""
+        raise NotImplementedError

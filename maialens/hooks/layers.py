@@ -22,11 +22,18 @@ def module_list(modules: Iterable[ModuleT]) -> Sequence[ModuleT]:
 class LayerNorm(nn.Module):
     """As in TransformerLens, `hook_normalized` comes before the gain and the bias."""
 
-    def __init__(self, d_model: int, eps: float = 1e-5, **leading_axes: int) -> None:
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, d_model: int, affine: bool = True, **leading_axes: int) -> None:
+        """Without `affine` the gain stays 1 and the bias 0: TransformerLens's `LNPre`."""
         super().__init__()
-        self.eps = eps
-        self.weight = nn.Parameter(torch.ones(d_model))
-        self.bias = nn.Parameter(torch.zeros(d_model))
+        self.eps = 1e-5
+        for name, value in (("weight", torch.ones(d_model)), ("bias", torch.zeros(d_model))):
+            if affine:
+                self.register_parameter(name, nn.Parameter(value))
+            else:
+                self.register_buffer(name, value, persistent=False)
         self.hook_scale = Point(**leading_axes, scale=1)
         self.hook_normalized = Point(**leading_axes, d_model=d_model)
 

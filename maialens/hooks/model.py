@@ -3,7 +3,6 @@
 A name that is misspelt, a filter that matches nothing and a hook that never fires are errors.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, Literal, Self
@@ -114,7 +113,7 @@ class HookedModel(ModelWithSAEs[BatchT, OutputT]):
         wanted = self.hook_names(names_filter)
         run_options = {key: kwargs.pop(key) for key in _RUN_OPTIONS if key in kwargs}
         batch = self.to_tokens(inputs, **kwargs)
-        self._require_room(wanted, len(batch) * (1 + incl_bwd), device)
+        self._require_room(wanted, len(batch) * (1 + incl_bwd), batch.n_tokens, device)
         keep = keeper(device, remove_batch_dim, pos_slice)
         cache: dict[str, Tensor] = {}
         in_graph: dict[str, Tensor] = {}
@@ -202,8 +201,10 @@ class HookedModel(ModelWithSAEs[BatchT, OutputT]):
             for name in self.hook_names(where if callable(where) else [where])
         ]
 
-    def _require_room(self, hook_names: list[str], n_rows: int, device: Device) -> None:
-        per_row = sum(math.prod(self.hook_dict[name].sizes.values()) for name in hook_names)
+    def _require_room(
+        self, hook_names: list[str], n_rows: int, n_tokens: int, device: Device
+    ) -> None:
+        per_row = sum(self.hook_dict[name].numel(n_tokens) for name in hook_names)
         require_memory(
             n_rows * per_row * self.dtype.itemsize,
             f"A cache of {len(hook_names)} hook points for {n_rows:,} rows",

@@ -13,6 +13,9 @@ from transformer_lens.hook_points import HookPoint, LensHandle
 PLACE_AXES = ("token", "rank", "file")
 """Axes that say where an activation is. The others make up the vector at that place."""
 
+SEQUENCE_AXES = ("token", "query", "key")
+"""Axes that are as long as the input, in a model whose inputs differ in length."""
+
 
 def has_hooks(module: nn.Module) -> bool:
     """Whether a module has hooks, added through TransformerLens or through torch itself."""
@@ -35,7 +38,7 @@ class Point(HookPoint):
     def __init__(self, **sizes: int) -> None:
         super().__init__()
         self.sizes = sizes
-        """The length of each axis after the batch, by name."""
+        """The length of each axis after the batch, by name; for tokens, the greatest."""
         self.splice: Callable[[Tensor], Tensor] | None = None
         """An attached SAE. It acts after the hooks, so that both take effect."""
 
@@ -62,6 +65,14 @@ class Point(HookPoint):
         if name not in self.sizes:
             raise ValueError(f"{self.name} has no axis {name!r}. It has: {', '.join(self.sizes)}.")
         return 1 + list(self.sizes).index(name)
+
+    def sizes_for(self, n_tokens: int) -> dict[str, int]:
+        """`sizes`, in a run on so many tokens."""
+        return self.sizes | {axis: n_tokens for axis in SEQUENCE_AXES if axis in self.sizes}
+
+    def numel(self, n_tokens: int) -> int:
+        """How many numbers one row has here."""
+        return math.prod(self.sizes_for(n_tokens).values())
 
     @property
     def places(self) -> dict[str, int]:

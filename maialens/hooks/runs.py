@@ -7,7 +7,6 @@
 Hooks and SAEs that are already on the model take effect in both parts.
 """
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -54,6 +53,7 @@ class Runs(Generic[BatchT, OutputT]):
 
     def run_each(self, edit_sets: Iterable[Edits]) -> Iterator[OutputT]:
         """The output under each set of edits, in order."""
+        self.batch.check_scorable()
         room = 0 if self.model.is_observed else self.model.batch_size // len(self.batch)
 
         def shareable(edits: list[Edit]) -> tuple[str, set[int]]:
@@ -135,7 +135,7 @@ class Runs(Generic[BatchT, OutputT]):
     def _arriving_at(self, cut: str) -> Tensor:
         """The unedited activation that arrives at a cut, from the nearest that is known."""
         if cut not in self._known:
-            size = len(self.batch) * math.prod(self.model.point(cut).sizes.values())
+            size = len(self.batch) * self.model.point(cut).numel(self.batch.n_tokens)
             what, way_out = f"The activations at {cut}", "Use fewer positions at a time."
             require_memory(2 * size * self.model.dtype.itemsize, what, way_out, self.model.device)
             earlier = [name for name in self._cuts[: self._cuts.index(cut)] if name in self._known]

@@ -94,7 +94,7 @@ class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):
         if (start_at is None) != (activation is None):
             raise ValueError("start_at and activation go together: where to resume, and with what.")
         if start_at and activation is not None:
-            self._check_resumable(self.point(start_at), activation, len(batch))
+            self._check_resumable(self.point(start_at), activation, batch)
         span = self._span(batch, start_at, stop_at)
 
         def run(rows: slice) -> Any:
@@ -106,7 +106,7 @@ class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):
         first, *rest = (run(rows) for rows in self.row_slices(len(batch)))
         if not rest:
             return first
-        return torch.cat([first, *rest]) if stop_at else type(first).concat([first, *rest])
+        return (torch.cat if isinstance(first, Tensor) else type(first).concat)([first, *rest])
 
     if TYPE_CHECKING:
 
@@ -134,7 +134,7 @@ class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):
     def read_out(self, inputs: Any, stream: Float[Tensor, "batch ..."]) -> OutputT:
         """The output if `stream` were the last residual stream, after its hooks."""
         batch, last = self.to_tokens(inputs), self.residual_streams[-1]
-        self._check_resumable(self.point(last), stream, len(batch))
+        self._check_resumable(self.point(last), stream, batch)
         x, splice = stream.to(self.device, self.dtype), self.point(last).splice
         return _through(
             self.stages(batch)[self.cuts(batch)[last] + 1 :], splice(x) if splice else x
@@ -199,7 +199,7 @@ class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):
             raise ValueError(f"stop_at={stop_at!r} comes before start_at={start_at!r}.")
         return slice(place(start_at) if start_at else None, place(stop_at) if stop_at else None)
 
-    def _check_resumable(self, point: Point, activation: Tensor, n_rows: int) -> None:
-        if activation.shape != (n_rows, *point.sizes.values()):
-            axes = {"batch": n_rows, **point.sizes}
+    def _check_resumable(self, point: Point, activation: Tensor, batch: BatchT) -> None:
+        axes = {"batch": len(batch), **point.sizes_for(batch.n_tokens)}
+        if activation.shape != tuple(axes.values()):
             raise ValueError(f"{point.name} takes a tensor {axes}, not {tuple(activation.shape)}.")

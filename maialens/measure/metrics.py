@@ -165,7 +165,7 @@ def move_mask(reference: Any, moves: MoveSets) -> Bool[Tensor, "batch move"]:
                 f"There are {len(mask)} moves for {len(legal)} positions. Give one each."
             )
     else:
-        mask = torch.from_numpy(reference.positions.move_mask(moves)).to(legal.device)
+        mask = torch.from_numpy(reference.move_mask(moves)).to(legal.device)
     if (without := ~mask.any(-1)).any():
         raise ValueError(
             f"Position {without.nonzero()[0, 0]} has no move to score. Give one, or leave it out."

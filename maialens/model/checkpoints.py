@@ -2,16 +2,13 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
-import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from maialens import data
 from maialens.downloads import fetch
-from maialens.files import PathLike, atomic, check_format, format_stamp
+from maialens.files import PathLike
+from maialens.model import weight_files
 from maialens.model.config import MaiaConfig
 
 RELEASED = {
@@ -25,7 +22,6 @@ RELEASED = {
     ),
 }
 NAMES = ("mini", *RELEASED)
-WEIGHTS_FILE = "model.safetensors"
 
 # Our modules, and the official network's. N stands for a block's number.
 _OFFICIAL_NAMES = {
@@ -74,30 +70,7 @@ def locate(source: PathLike) -> Path:
         file_name = f"{source}_model.pt"
         how = f"HookedMaia.from_pretrained('path/to/{file_name}'), or --model path/to/{file_name}"
         return fetch(url, file_name, sha256, how_to_pass=how)
-    path = Path(source).expanduser()
-    path = path / WEIGHTS_FILE if path.is_dir() else path
-    if not path.is_file():
-        raise FileNotFoundError(
-            f"There is no file {path}. Models known by name: {', '.join(NAMES)}."
-        )
-    return path
-
-
-def read(path: Path) -> dict[str, Tensor]:
-    """A checkpoint's weights under their official names."""
-    if path.suffix == ".safetensors":
-        check_format(_metadata(path), path, required=False)
-    stored: Any
-    try:
-        if path.suffix == ".safetensors":
-            stored = load_file(path)
-        else:
-            stored = torch.load(path, map_location="cpu", weights_only=True)
-        stored = stored.get("model_state_dict", stored)
-        return {key.removeprefix("module."): _as_fp32(tensor) for key, tensor in stored.items()}
-    # A damaged pickle or zip can fail in nearly any way.
-    except Exception as error:
-        raise _unreadable(path, error) from error
+    return weight_files.find(source, NAMES)
 
 
 def config_of(weights: dict[str, Tensor], path: Path) -> MaiaConfig:
@@ -127,51 +100,11 @@ def config_of(weights: dict[str, Tensor], path: Path) -> MaiaConfig:
 def state_for(
     expected: dict[str, Tensor], weights: dict[str, Tensor], path: Path
 ) -> dict[str, Tensor]:
-    """The weights under our names, if they are all there, finite and of the expected shapes."""
+    """The weights under our names, if they are sound."""
     like = {official_key(key): tensor for key, tensor in expected.items()}
-    common = like.keys() & weights.keys()
-    faults = {
-        "lacks": like.keys() - common,
-        "has the unknown": weights.keys() - common,
-        "has the wrong shape for": {key for key in common if weights[key].shape != like[key].shape},
-        "has NaN or infinity in": {key for key in common if not weights[key].isfinite().all()},
-    }
-    for fault, keys in faults.items():
-        if keys:
-            raise ValueError(
-                f"{path} is not a sound Maia-2 checkpoint: "
-                f"it {fault} {', '.join(sorted(keys)[:3])}."
-            )
+    weight_files.check(weights, like, path, "Maia-2")
     return {key: weights[official_key(key)] for key in expected}
 
 
 def write(state: dict[str, Tensor], folder: PathLike) -> Path:
-    path = Path(folder).expanduser() / WEIGHTS_FILE
-    if path.exists() and not _metadata(path).keys() >= format_stamp().keys():
-        raise FileExistsError(f"{path} was not written by maialens. Save to another folder.")
-    weights = {official_key(key): tensor.cpu().contiguous() for key, tensor in state.items()}
-    with atomic(path) as partial:
-        save_file(
-            weights, partial, metadata={key: str(value) for key, value in format_stamp().items()}
-        )
-    return path
-
-
-def _metadata(path: Path) -> dict[str, str]:
-    try:
-        with safe_open(path, "pt") as file:
-            return file.metadata() or {}
-    except SafetensorError as error:
-        raise _unreadable(path, error) from error
-
-
-def _as_fp32(tensor: Tensor) -> Tensor:
-    # A copy, so that the model does not depend on a mapped file that may be replaced.
-    return tensor.to(torch.float32 if tensor.is_floating_point() else tensor.dtype, copy=True)
-
-
-def _unreadable(path: Path, error: Exception) -> ValueError:
-    return ValueError(
-        f"{path} is cut off, or is not a checkpoint that holds only weights "
-        f"({type(error).__name__}). Fetch it again."
-    )
+    return weight_files.write({official_key(key): value for key, value in state.items()}, folder)

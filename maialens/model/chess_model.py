@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from maialens.board.positions import Moves, Positions
@@ -60,6 +60,9 @@ class ChessOutput(Output):
         """The probability of one move everywhere, or of one move per position."""
         indices = torch.from_numpy(self.positions.move_indices(moves)).to(self.legal.device)
         return self.probs.gather(-1, indices[:, None])[:, 0]
+
+    def move_mask(self, moves: Any) -> Bool[np.ndarray, "batch move"]:
+        return self.positions.move_mask(moves)
 
     def top_moves(self, k: int = 5) -> list[dict[str, float]]:
         """Each position's `k` likeliest legal moves, with their probabilities."""

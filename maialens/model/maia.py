@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -19,13 +19,14 @@ from maialens.files import PathLike
 from maialens.hooks.layers import LayerNorm, module_list
 from maialens.hooks.point import Point
 from maialens.hooks.staged import Stage, default_device
-from maialens.model import checkpoints
+from maialens.hooks.transformer import Block, Stream, residual_streams
+from maialens.hooks.weights import StackedWeights
+from maialens.model import checkpoints, weight_files
+from maialens.model.attention import Skill, SkillAttention
 from maialens.model.cache import MaiaCache
 from maialens.model.chess_model import ChessBatch, ChessModel, ChessOutput
 from maialens.model.cnn import CNN
 from maialens.model.config import MaiaConfig
-from maialens.model.transformer import Block, Skill, Stream
-from maialens.model.weights import StackedWeights
 
 
 class OpeningWarning(UserWarning):
@@ -74,7 +75,7 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], StackedWeights):
         self.skill_embed = nn.Embedding(N_LEVELS, cfg.d_skill)
         self.hook_skill_self = Point(d_skill=cfg.d_skill)
         self.hook_skill_opponent = Point(d_skill=cfg.d_skill)
-        self.blocks = module_list(Block(cfg) for _ in range(cfg.n_layers))
+        self.blocks = module_list(Block(cfg, SkillAttention(cfg)) for _ in range(cfg.n_layers))
         self.ln_final = LayerNorm(cfg.d_model, token=cfg.n_ctx)
         self.hook_pooled = Point(d_model=cfg.d_model)
         self.ln_pooled = LayerNorm(cfg.d_model)
@@ -97,14 +98,11 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], StackedWeights):
             device: CUDA if there is one, else the CPU.
         """
         path = checkpoints.locate(source)
-        weights = checkpoints.read(path)
+        weights = weight_files.read(path)
         with torch.device("meta"):
             model = cls(checkpoints.config_of(weights, path))
         model.load_state_dict(checkpoints.state_for(model.state_dict(), weights, path), assign=True)
-        # Never a bare name for a local file, which could pass for the model of that name.
-        model.name = (
-            str(source) if source in cls.names else f"{path.resolve().parent.name}/{path.name}"
-        )
+        model.name = str(source) if source in cls.names else weight_files.name_of(path)
         return model.to(default_device(device))
 
     def save_pretrained(self, folder: PathLike) -> Path:
@@ -113,11 +111,7 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], StackedWeights):
 
     @property
     def residual_streams(self) -> list[str]:
-        layers = range(self._cfg.n_layers)
-        later = (
-            f"blocks.{layer}.hook_resid_{kind}" for layer in layers for kind in ("mid", "post")
-        )
-        return ["blocks.0.hook_resid_pre", *later]
+        return residual_streams(self._cfg.n_layers)
 
     @property
     def cfg(self) -> MaiaConfig:
@@ -147,8 +141,13 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], StackedWeights):
         return self._tensor(np.column_stack([positions.level, positions.opponent_level]))
 
     def stages(self, batch: MaiaBatch) -> list[Stage]:
+        known: list[Tensor] = []
+
         # Once in a run, wherever it resumes, and not at all in a run that has no use for it.
-        skill = cache(partial(self._skill, batch.levels))
+        def skill() -> Tensor:
+            if not known:
+                known.append(self._skill(batch.levels))
+            return known[0]
 
         def add_embeddings(x: Stream) -> Stream:
             x = x + self.hook_pos_embed(self.pos_embed.expand_as(x))

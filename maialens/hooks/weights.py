@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from transformer_lens import FactoredMatrix
 
-from maialens.model.transformer import Block
+from maialens.hooks.transformer import Block
 
 
 class StackedWeights:
@@ -41,7 +41,7 @@ class StackedWeights:
 
     @property
     def W_U(self) -> Float[Tensor, "d_model move"]:
-        """The policy head. No norm's gain is folded into it, or into any of these."""
+        """The policy head. Where the model's norms have gains, none is folded into any of these."""
         return self.policy_head.weight.T
 
     @property
@@ -50,7 +50,7 @@ class StackedWeights:
 
     @property
     def QK(self) -> FactoredMatrix:
-        """The board's part of the attention scores. The rating's part is in `attn.W_Q_skill`."""
+        """The stream's part of the attention scores. A rating's part is in `attn.W_Q_skill`."""
         return FactoredMatrix(self.W_Q, self.W_K.mT)
 
     @property

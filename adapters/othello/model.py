@@ -1,0 +1,219 @@
+"""`HookedOthello`: Othello-GPT with a hook point at every activation.
+
+It is built from the same blocks as `HookedMaia`. TransformerLens's own transformer gives the same
+numbers, but its hook points declare no axes and its run cannot be cut, which sweeps rely on.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor, nn
+
+from maialens.files import PathLike
+from maialens.hooks.contract import Batch, Output
+from maialens.hooks.edits import Each
+from maialens.hooks.layers import LayerNorm, module_list
+from maialens.hooks.model import HookedModel
+from maialens.hooks.point import Point
+from maialens.hooks.staged import Stage, default_device
+from maialens.hooks.transformer import Attention, Block, Stream, residual_streams
+from maialens.hooks.weights import StackedWeights
+from maialens.model import weight_files
+from maialens_adapters.othello import checkpoints, notation
+from maialens_adapters.othello.config import OthelloConfig
+from maialens_adapters.othello.games import Games
+from maialens_adapters.othello.rules import TOKEN_NAMES
+
+
+@dataclass(frozen=True, eq=False)
+class TokenBatch(Batch):
+    """Bare tokens, which need not be legal games."""
+
+    tokens: Int[Tensor, "batch token"]
+
+    def check_scorable(self) -> None:
+        raise ValueError(
+            "An analysis needs to know the legal moves. Pass Games.from_tokens(tokens)."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class GameBatch(TokenBatch):
+    games: Games
+
+    @property
+    def game(self) -> Int[np.ndarray, " batch"]:
+        return self.games.game
+
+    @property
+    def present(self) -> Bool[Tensor, "batch token"]:
+        return self.tokens != 0
+
+    @property
+    def last(self) -> Each:
+        """The token at which each answer is read, as in `edit.at(token=batch.last)`."""
+        return Each(self.games.n_inputs - 1)
+
+    def check_scorable(self) -> None:
+        pass
+
+    def check_comparable(self, other: Self) -> None:
+        if (differs := self.games.n_inputs != other.games.n_inputs).any():
+            raise ValueError(
+                f"The games of pair {differs.argmax()} differ in length, so their tokens do not "
+                "correspond. Use games.prefix(n)."
+            )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OthelloOutput(Output):
+    """`policy_logits`, `probs` and `legal` are about each game's next move, by token."""
+
+    logits: Float[Tensor, "batch token 61"]
+    """After every move."""
+
+    @property
+    def top_move(self) -> list[str]:
+        """The likeliest *legal* move. For the model's own choice, take the logits' argmax."""
+        return [TOKEN_NAMES[token] for token in self.top_index.tolist()]
+
+    def move_mask(self, moves: Any) -> Bool[np.ndarray, "batch move"]:
+        each = [moves] * len(self) if isinstance(moves, str) else list(moves)
+        if len(each) != len(self):
+            raise ValueError(f"There are {len(each)} moves for {len(self)} games. Give one each.")
+        mask = np.zeros(self.legal.shape, dtype=bool)
+        for row, given in zip(mask, each, strict=True):
+            row[notation.parse_moves(given)] = True
+        return mask
+
+    def __repr__(self) -> str:
+        return f"OthelloOutput for {len(self):,} games. Top moves: {' '.join(self[:20].top_move)}"
+
+
+class HookedOthello(HookedModel[TokenBatch, OthelloOutput], StackedWeights):
+    """Othello-GPT, which predicts a legal move from the moves so far.
+
+    Given tokens, it returns logits [batch, position, 61], as TransformerLens does. Given `Games`
+    or moves as text, it returns an `OthelloOutput`, which is what analyses work on.
+    """
+
+    names: ClassVar[tuple[str, ...]] = tuple(f"othello-{name}" for name in checkpoints.NAMES)
+    batch_size = 64
+
+    def __init__(self, cfg: OthelloConfig) -> None:
+        super().__init__()
+        self._cfg = cfg
+        self.embed = nn.Embedding(cfg.d_vocab, cfg.d_model)
+        self.hook_embed = Point(token=cfg.n_ctx, d_model=cfg.d_model)
+        self.pos_embed = nn.Parameter(torch.zeros(cfg.n_ctx, cfg.d_model))
+        self.hook_pos_embed = Point(token=cfg.n_ctx, d_model=cfg.d_model)
+        self.blocks = module_list(
+            Block(cfg, Attention(cfg, bias=True, causal=True)) for _ in range(cfg.n_layers)
+        )
+        self.ln_final = LayerNorm(cfg.d_model, affine=False, token=cfg.n_ctx)
+        self.policy_head = nn.Linear(cfg.d_model, cfg.d_vocab)
+        self.setup()
+        self.requires_grad_(False).eval()
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        source: PathLike,
+        device: str | torch.device | None = None,
+        *,
+        n_heads: int | None = None,
+    ) -> Self:
+        """Load a model, frozen and in fp32.
+
+        Args:
+            source: `"mini"`, the small stand-in that ships with maialens; `"synthetic"` or
+                `"championship"`, the released networks, from the Hugging Face hub; a file in
+                minGPT's or TransformerLens's layout; or a folder from `save_pretrained`.
+            n_heads: For a minGPT file of another width than the released ones.
+        """
+        source = str(source).removeprefix("othello-") if source in cls.names else source
+        path = checkpoints.locate(source)
+        cfg, weights = checkpoints.read(path, n_heads)
+        with torch.random.fork_rng(devices=[]):
+            model = cls(cfg)
+        own = checkpoints.to_transformer_lens(model.state_dict(), cfg.n_heads)
+        weight_files.check(weights, own, path, "Othello-GPT")
+        for key, view in own.items():
+            view.copy_(weights[key])
+        named = source in checkpoints.NAMES
+        model.name = f"othello-{source}" if named else weight_files.name_of(path)
+        return model.to(default_device(device))
+
+    def save_pretrained(self, folder: PathLike) -> Path:
+        """Write `model.safetensors`, in TransformerLens's folded layout, into a folder."""
+        weights = checkpoints.to_transformer_lens(self.state_dict(), self._cfg.n_heads)
+        return weight_files.write({key: view.clone() for key, view in weights.items()}, folder)
+
+    @property
+    def cfg(self) -> OthelloConfig:
+        return replace(self._cfg, device=str(self.device))
+
+    @property
+    def residual_streams(self) -> list[str]:
+        return residual_streams(self._cfg.n_layers)
+
+    @property
+    def W_E(self) -> Float[Tensor, "61 d_model"]:
+        return self.embed.weight
+
+    @property
+    def W_pos(self) -> Float[Tensor, "59 d_model"]:
+        return self.pos_embed
+
+    def tokens_to_residual_directions(self, tokens: Any) -> Float[Tensor, "... d_model"]:
+        """For TransformerLens's `cache.logit_attrs`."""
+        return self.W_U.T[tokens]
+
+    def to_tokens(self, inputs: Any) -> TokenBatch:
+        """Tokens, `Games`, or one or several games as text, as a batch."""
+        if isinstance(inputs, TokenBatch):
+            if inputs.tokens.device == self.device:
+                return inputs
+            inputs = inputs.games if isinstance(inputs, GameBatch) else inputs.tokens
+        if isinstance(inputs, Games):
+            return self._encode(inputs)
+        if isinstance(inputs, str) or (isinstance(inputs, list | tuple) and _is_text(inputs)):
+            return self._encode(Games.from_moves(inputs))
+        tokens = torch.from_numpy(notation.checked_tokens(inputs, self._cfg.n_ctx)).to(self.device)
+        anything = tokens.new_ones(len(tokens), self._cfg.d_vocab, dtype=torch.bool)
+        return TokenBatch(anything, tokens, n_tokens=tokens.shape[1])
+
+    def first_activation(self, batch: TokenBatch) -> Stream:
+        return self.embed(batch.tokens)
+
+    def stages(self, batch: TokenBatch) -> list[Stage]:
+        return [
+            self.hook_embed,
+            lambda x: x + self.hook_pos_embed(self.pos_embed[: x.shape[1]].expand_as(x)),
+            *(stage for block in self.blocks for stage in block.stages()),
+            partial(self._answer, batch),
+        ]
+
+    def _encode(self, games: Games) -> GameBatch:
+        if not len(games):
+            raise ValueError("There are no games to run: the batch is empty.")
+        n_tokens = int(games.n_inputs.max())
+        tokens = torch.from_numpy((games.tokens * (games.legal != 0))[:, :n_tokens].copy())
+        legal = torch.from_numpy(notation.token_mask(games.boards.legal))
+        return GameBatch(legal.to(self.device), tokens.to(self.device), games, n_tokens=n_tokens)
+
+    def _answer(self, batch: TokenBatch, x: Stream) -> OthelloOutput | Tensor:
+        logits = self.policy_head(self.ln_final(x))
+        if not isinstance(batch, GameBatch):
+            return logits
+        last = batch.present.sum(1) - 1
+        return OthelloOutput(batch.legal, logits[torch.arange(len(x)), last], logits)
+
+
+def _is_text(games: list[Any] | tuple[Any, ...]) -> bool:
+    return any(np.asarray(game).dtype.kind == "U" for game in games if not torch.is_tensor(game))

@@ -1,0 +1,58 @@
+"""Moves and tokens as users give them, checked."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from maialens.board.bitboards import Squares, unpack
+from maialens_adapters.othello.rules import N_MOVES, N_TOKENS, PADDING, PLAYABLE, TOKEN_NAMES
+
+_TOKENS = {name: token for token, name in enumerate(TOKEN_NAMES) if token}
+# Passes, move numbers and separators say nothing that the squares do not.
+_FILLER = re.compile(r"pass|pa|ps|--|(?<![a-z\d])\d+\.|[\s,;\"'\[\]\ufeff\x1a-]")
+
+
+def parse_moves(moves: str | Sequence[str]) -> list[int]:
+    """The tokens of a game, or of any other list of squares."""
+    text = _FILLER.sub("", (moves if isinstance(moves, str) else " ".join(moves)).lower())
+    try:
+        tokens = [_TOKENS[text[start : start + 2]] for start in range(0, len(text), 2)]
+    except KeyError as error:
+        raise ValueError(
+            f"{error} is not a square on which a disc can be put. Write moves as in 'f5 d6 c3'."
+        ) from None
+    if not 0 < len(tokens) <= N_MOVES:
+        raise ValueError(f"A game has 1 to {N_MOVES} moves, and this has {len(tokens)}.")
+    return tokens
+
+
+def padded(games: Sequence[Sequence[int]]) -> Int[np.ndarray, "game 60"]:
+    tokens = np.full((len(games), N_MOVES), PADDING)
+    for row, game in zip(tokens, games, strict=True):
+        row[: len(game)] = game
+    return tokens
+
+
+def checked_tokens(given: Any, most: int) -> Int[np.ndarray, "game move"]:
+    """One sequence of tokens or several, each with a move or more and padded on the right."""
+    tokens = np.atleast_2d(given.cpu() if hasattr(given, "cpu") else given)
+    if tokens.dtype.kind not in "iu" or tokens.ndim != 2 or not tokens.size:
+        raise ValueError("Give tokens as whole numbers, [game, move], and at least one game.")
+    if tokens.shape[1] > most:
+        raise ValueError(f"There is room for {most} moves, not {tokens.shape[1]}. Cut the rest.")
+    if (outside := (tokens < 0) | (tokens >= N_TOKENS)).any():
+        raise ValueError(f"{tokens[outside][0]} is no token: moves are 1 to 60, and padding is 0.")
+    is_move = tokens != PADDING
+    if not is_move[:, 0].all() or (is_move[:, 1:] > is_move[:, :-1]).any():
+        raise ValueError("Token 0 is padding on the right. It is not a pass, nor a start token.")
+    return tokens.astype(np.int64)
+
+
+def token_mask(squares: Squares) -> Bool[np.ndarray, "*set 61"]:
+    """Sets of squares as flags over the tokens."""
+    flags = unpack(squares)[..., [0, *PLAYABLE]]
+    flags[..., PADDING] = False
+    return flags

@@ -1,0 +1,75 @@
+"""Files of games: lists of moves, Othello PGN, and WTHOR's `.wtb`."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from maialens.files import COMPRESSED_SUFFIXES, PathLike, read_lines
+from maialens_adapters.othello.notation import parse_moves
+
+Written = Iterator[tuple[str, str]]
+"""Each game's place in its file, and its moves as text."""
+
+_WTB_HEADER, _WTB_RECORD, _WTB_FIRST_MOVE = 16, 68, 8
+_TAGS = re.compile(r'\[\s*(\w+)\s+".*?"\s*\]')
+_COMMENT = re.compile(r"\{[^}]*\}")
+_RESULT = re.compile(r"(?<!\S)(?:\d+\s*[-\u2013]\s*\d+|\*)[\s\x1a]*$")
+
+
+def read_games(path: PathLike) -> tuple[list[str], list[list[int]]]:
+    """The place and the tokens of each game that has moves."""
+    path = Path(path).expanduser()
+    inner = path.with_suffix("") if path.suffix.lower() in COMPRESSED_SUFFIXES else path
+    if path.suffix.lower() == ".wtb":
+        written = _wtb(path)
+    else:
+        written = (_pgn if inner.suffix.lower() == ".pgn" else _list)(read_lines(path))
+    places, games = [], []
+    for place, text in written:
+        if text.strip(' \t\r\n\ufeff\x1a,;"'):
+            try:
+                games.append(parse_moves(text))
+            except ValueError as error:
+                raise ValueError(f"{path}, {place}: {error}") from None
+            places.append(place)
+    if not games:
+        raise ValueError(f"There are no games in {path}.")
+    return places, games
+
+
+def _list(lines: Iterable[str]) -> Written:
+    for number, line in enumerate(lines, start=1):
+        yield f"line {number}", line.partition("#")[0]
+
+
+def _pgn(lines: Iterable[str]) -> Written:
+    """A game ends at its result, or where the next one's tags begin."""
+    start, moves = 0, ""
+    for number, line in enumerate(lines, start=1):
+        # Text before a tag is the end of the last game, where files were joined.
+        for index, piece in enumerate(_TAGS.split(line)):
+            if index % 2 == 0 and piece.strip():
+                start, moves = start if moves else number, moves + piece
+            if moves and (index % 2 or _RESULT.search(moves)):
+                yield f"the game at line {start}", _RESULT.sub("", _COMMENT.sub(" ", moves))
+                moves = ""
+    yield f"the game at line {start}", _COMMENT.sub(" ", moves)
+
+
+def _wtb(path: Path) -> Written:
+    content = path.read_bytes()
+    n_games = int.from_bytes(content[4:8], "little")
+    if content[12:13] == b"\x0a":
+        raise ValueError(f"{path} holds games on a 10 x 10 board. Only 8 x 8 is known.")
+    if len(content) != (size := _WTB_HEADER + _WTB_RECORD * n_games):
+        raise ValueError(
+            f"{path} is cut off, or is not a WTHOR file of games: its header promises "
+            f"{size:,} bytes, and it has {len(content):,}."
+        )
+    records = np.frombuffer(content, np.uint8, offset=_WTB_HEADER).reshape(-1, _WTB_RECORD)
+    for number, record in enumerate(records[:, _WTB_FIRST_MOVE:].tolist(), start=1):
+        # A byte is 10 x the digit, plus the letter counted from 1.
+        squares = (f"{chr(ord('a') - 1 + byte % 10)}{byte // 10}" for byte in record if byte)
+        yield f"game {number}", " ".join(squares)

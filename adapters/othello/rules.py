@@ -1,0 +1,101 @@
+"""The rules of Othello, for many boards at once.
+
+A set of squares is a 64-bit number. As in the released models, a square's index is 8 x its letter
+(a = 0) plus its digit less 1, and the tokens 1 to 60 count the squares that start empty.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from maialens.board.bitboards import NONE, SQUARE, Squares, step, union
+
+SQUARE_NAMES = tuple(letter + digit for letter in "abcdefgh" for digit in "12345678")
+CENTRE = (27, 28, 35, 36)
+PLAYABLE = np.delete(np.arange(64), CENTRE)
+N_MOVES, N_TOKENS, PADDING = 60, 61, 0
+
+TOKEN_OF = np.zeros(64, dtype=np.int64)
+"""Each square's token; padding for the centre."""
+TOKEN_OF[PLAYABLE] = np.arange(1, N_TOKENS)
+DISC_OF = np.append(NONE, SQUARE[PLAYABLE])
+"""Each token's square, as a set; the empty set for padding."""
+TOKEN_NAMES = ("--", *(SQUARE_NAMES[square] for square in PLAYABLE))
+
+
+def legal_moves(mine: Squares, theirs: Squares) -> Squares:
+    return union(step(_runs(mine, theirs))) & ~(mine | theirs)
+
+
+def flipped_by(disc: Squares, mine: Squares, theirs: Squares) -> Squares:
+    runs = _runs(disc, theirs)
+    return union(runs * (step(runs) & mine != 0))
+
+
+def making_legal(disc: Squares, mine: Squares, theirs: Squares) -> Squares:
+    """What makes a move legal: its empty square, the discs that it flips and those behind them."""
+    runs = _runs(disc, theirs)
+    closing = step(runs) & mine
+    return disc | union((runs | closing) * (closing != 0))
+
+
+def _runs(origins: Squares, theirs: Squares) -> Squares:
+    """In each direction, the unbroken lines of their discs that start next to an origin."""
+    runs = step(origins) & theirs
+    for _ in range(5):
+        runs |= step(runs) & theirs
+    return runs
+
+
+@dataclass(frozen=True)
+class Boards:
+    """`mover` is the side that really moves next: a side without a move has already passed."""
+
+    mover: Squares
+    other: Squares
+    black_to_move: Bool[np.ndarray, " board"]
+    legal: Squares
+    """Empty once the game is over."""
+
+    @classmethod
+    def of(cls, due: Squares, other: Squares, black_is_due: Bool[np.ndarray, " board"]) -> Self:
+        """From the discs of the side whose turn has come, which passes if it must."""
+        legal = legal_moves(due, other)
+        stuck = legal == 0
+        legal[stuck] = legal_moves(other[stuck], due[stuck])
+        return cls(
+            np.where(stuck, other, due), np.where(stuck, due, other), black_is_due ^ stuck, legal
+        )
+
+    @classmethod
+    def start(cls, n_boards: int) -> Self:
+        black, white = (np.full(n_boards, SQUARE[a] | SQUARE[b]) for a, b in ((28, 35), (27, 36)))
+        return cls.of(black, white, np.ones(n_boards, dtype=bool))
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Self:
+        return type(self)(*(field[rows] for field in vars(self).values()))
+
+    @property
+    def black(self) -> Squares:
+        return np.where(self.black_to_move, self.mover, self.other)
+
+    @property
+    def white(self) -> Squares:
+        return np.where(self.black_to_move, self.other, self.mover)
+
+    def after(self, disc: Squares) -> Self:
+        """The boards after a legal move each."""
+        flipped = flipped_by(disc, self.mover, self.other)
+        return self.of(self.other ^ flipped, self.mover | flipped | disc, ~self.black_to_move)
+
+
+def random_square(sets: Squares, random: np.random.Generator) -> Int[np.ndarray, " board"]:
+    """One square of each set, uniformly; 63 for an empty set."""
+    rank = (random.random(len(sets)) * np.bitwise_count(sets)).astype(np.uint8)
+    square = np.zeros(len(sets), dtype=np.uint64)
+    # Bisection for the first square with `rank` members below it.
+    for width in np.array([32, 16, 8, 4, 2, 1], dtype=np.uint64):
+        square += width * (np.bitwise_count(sets << 64 - square - width) <= rank)
+    return square.astype(np.int64)
