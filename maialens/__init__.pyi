@@ -2,13 +2,15 @@ from . import viz
 from .analysis.ablation import ablate
 from .analysis.attribution import attribution_patch
 from .analysis.catalogue import feature_catalogue
-from .analysis.directions import Direction, mean_difference, skill_vector
+from .analysis.class_probes import Classes, train_class_probe
+from .analysis.directions import Direction, mean_difference, move_direction, skill_vector
 from .analysis.features import matching_concepts, promoted_moves, top_positions
 from .analysis.lens import logit_lens
 from .analysis.logits import logit_attribution
 from .analysis.patching import patch, patch_ratings
 from .analysis.path_patching import path_patch
-from .analysis.probes import ProbeTraining, probe_levels, train_probe
+from .analysis.probe_fitting import ProbeTraining, fit_probe
+from .analysis.probes import probe_levels, train_probe
 from .analysis.rating_points import plays_like
 from .analysis.saliency import gradient_saliency, removal_saliency
 from .analysis.sites import on_square
@@ -30,26 +32,31 @@ from .board.evaluation_files import read_evaluations
 from .board.evaluations import Evaluation
 from .board.positions import Positions
 from .board.ratings import LEVEL_ELOS
+from .board.responses import threat_responses
+from .cluster import ray_cluster
 from .data import bundled_evaluations, bundled_games
 from .hooks import edits
 from .hooks.edits import Each, Edit
 from .measure import metrics
-from .measure.auc import cc_auc, roc_auc
+from .measure.auc import auc_result, best_features, cc_auc, roc_auc
 from .measure.result import Result
 from .model.config import MaiaConfig
 from .model.maia import HookedMaia
 from .model.registry import load_model
 from .sae.activations import Activations, Site
+from .sae.authors import import_authors_saes
 from .sae.collecting import collect
 from .sae.config import SAETraining
 from .sae.features import feature_activations, position_features
 from .sae.saved import load_sae, save_sae
+from .sae.scoring import reconstruction, scorecard
 from .sae.store import open_store
-from .sae.training import train_sae
+from .sae.training import train_sae, train_saes
 
 __all__ = [
     "LEVEL_ELOS",
     "Activations",
+    "Classes",
     "Direction",
     "Each",
     "Edit",
@@ -68,6 +75,8 @@ __all__ = [
     "add_piece",
     "attention_by_source",
     "attribution_patch",
+    "auc_result",
+    "best_features",
     "bundled_evaluations",
     "bundled_games",
     "cc_auc",
@@ -79,7 +88,9 @@ __all__ = [
     "feature_activations",
     "feature_catalogue",
     "feature_direction",
+    "fit_probe",
     "gradient_saliency",
+    "import_authors_saes",
     "interpolate_skill",
     "label_concepts",
     "load_model",
@@ -89,6 +100,7 @@ __all__ = [
     "matching_concepts",
     "mean_difference",
     "metrics",
+    "move_direction",
     "move_piece",
     "on_square",
     "open_store",
@@ -101,19 +113,25 @@ __all__ = [
     "promoted_moves",
     "rating_grid",
     "rating_slopes",
+    "ray_cluster",
     "read_evaluations",
+    "reconstruction",
     "removal_saliency",
     "remove_piece",
     "roc_auc",
     "save_sae",
     "scale_feature",
+    "scorecard",
     "skill_sweep",
     "skill_vector",
     "steer",
     "sweep",
+    "threat_responses",
     "top_positions",
+    "train_class_probe",
     "train_probe",
     "train_sae",
+    "train_saes",
     "transition_points",
     "viz",
 ]

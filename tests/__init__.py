@@ -1,4 +1,7 @@
+import sys
+
 from tests import shapes
 
-# Here, so that it comes before the first import of maialens.
-shapes.install()
+# Here, so that it comes before the first import of maialens. Benchmarks run without it.
+if "pytest" in sys.modules:
+    shapes.install()

@@ -7,7 +7,14 @@ import torch
 
 import maialens
 from maialens import HookedMaia, MaiaConfig, Positions, SAETraining
-from tests.helpers import boards_and_moves, n_hooks, randomize_norms, require, shared_file
+from tests.helpers import (
+    boards_and_moves,
+    n_hooks,
+    official_network,
+    randomize_norms,
+    require,
+    shared_file,
+)
 
 TINY = MaiaConfig(
     n_channels=8, n_cnn_blocks=2, d_model=32, n_heads=3, d_mlp=24, d_skill=6, d_value=16
@@ -113,16 +120,18 @@ def oracle():
 
 
 @pytest.fixture(scope="session")
-def official_cfg(oracle):
-    return oracle.utils.parse_args(Path(oracle.__file__).parent / "configs" / "maia2-training.yaml")
+def official_and_cfg(oracle):
+    return official_network()
 
 
 @pytest.fixture(scope="session")
-def official(oracle, official_cfg):
-    """The official network at full size, with random weights, statistics and gains."""
-    torch.manual_seed(0)
-    network = oracle.main.MAIA2Model(1880, oracle.utils.create_elo_dict(), official_cfg)
-    return randomize_norms(network).eval().requires_grad_(False)
+def official(official_and_cfg):
+    return official_and_cfg[0]
+
+
+@pytest.fixture(scope="session")
+def official_cfg(official_and_cfg):
+    return official_and_cfg[1]
 
 
 @pytest.fixture(scope="session")

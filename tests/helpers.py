@@ -75,6 +75,17 @@ def randomize_norms(model, seed=0):
     return model
 
 
+def official_network():
+    """At full size, with random weights, statistics and gains; and its settings."""
+    import maia2.main
+    import maia2.utils
+
+    cfg = maia2.utils.parse_args(Path(maia2.__file__).parent / "configs" / "maia2-training.yaml")
+    torch.manual_seed(0)
+    network = maia2.main.MAIA2Model(1880, maia2.utils.create_elo_dict(), cfg)
+    return randomize_norms(network).eval().requires_grad_(False), cfg
+
+
 def close(actual, expected, tolerance=1e-4):
     def as_array(x):
         return np.asarray(x.detach().cpu().double() if isinstance(x, torch.Tensor) else x, float)

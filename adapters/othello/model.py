@@ -36,6 +36,10 @@ class TokenBatch(Batch):
 
     tokens: Int[Tensor, "batch token"]
 
+    @property
+    def present(self) -> Bool[Tensor, "batch token"]:
+        return self.tokens != 0
+
     def check_scorable(self) -> None:
         raise ValueError(
             "An analysis needs to know the legal moves. Pass Games.from_tokens(tokens)."
@@ -49,10 +53,6 @@ class GameBatch(TokenBatch):
     @property
     def game(self) -> Int[np.ndarray, " batch"]:
         return self.games.game
-
-    @property
-    def present(self) -> Bool[Tensor, "batch token"]:
-        return self.tokens != 0
 
     @property
     def last(self) -> Each:

@@ -51,8 +51,8 @@ def ablate(
     direction = hook if isinstance(hook, Direction) else None
     if direction:
         hook, over = model.point(direction.hook_name).name, over or ()
-    with sites_in(model, hook, over) as sites:
-        runs = Runs(model, positions)
+    runs = Runs(model, positions)
+    with sites_in(model, hook, over, runs.batch) as sites:
         stand_in_at = _stand_ins(runs, how, reference, hold_rating, seed)
 
         @lru_cache(2)
@@ -88,6 +88,11 @@ def _stand_ins(
     pool = batch if reference is None else model.to_tokens(reference)
     if how == "zero":
         return lambda name: None
+    if pool.present is not None and not (pool.present.all() and pool.n_tokens == batch.n_tokens):
+        raise ValueError(
+            "These inputs differ in length, so padding would stand in for activations. Cut them "
+            "all to one length, or pass how='zero'."
+        )
     if how == "mean":
         if reference is None and len(batch) == 1:
             raise ValueError(

@@ -68,8 +68,8 @@ def attribution_patch(
         raise ValueError(f"steps={steps} must be 1 or more, or None for the plain gradient.")
     metric = as_metric(metric)
 
-    with sites_in(model, hook, over) as sites:
-        pair = Pair.of(Runs(model, clean), Runs(model, corrupt), direction)
+    pair = Pair.of(Runs(model, clean), Runs(model, corrupt), direction)
+    with sites_in(model, hook, over, pair.base.batch) as sites:
         score = metric.bind(pair.clean.clean)
         before, after = pair.base.activations(sites.names), pair.source.activations(sites.names)
         if steps is None:

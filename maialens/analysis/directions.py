@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import chess
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -10,11 +11,13 @@ from torch import Tensor
 from maialens.analysis.levels import runs_by_rating
 from maialens.analysis.sweeps import Model
 from maialens.board.ratings import Ratings
+from maialens.board.vocabulary import FROM_SQUARE
 from maialens.hooks import edits
 from maialens.hooks.edits import Amount, Each, Edit, Index
 from maialens.hooks.names import HookName
 from maialens.hooks.runs import Runs
 from maialens.measure.auc import as_flags
+from maialens.model.maia import HookedMaia
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,10 +55,15 @@ class Direction:
 def vectors_at(
     runs: Runs[Any, Any], hook: HookName, pooled: bool | None
 ) -> Float[Tensor, "position *place width"]:
-    """`pooled=None` takes the mean over tokens, as the paper does, but keeps squares apart."""
-    point = runs.model.point(hook)
-    pool = "rank" not in point.sizes if pooled is None else pooled
-    return runs.activations([point.name], read=lambda x, _: point.to_vectors(x, pool))[point.name]
+    """`pooled=None` takes the mean over tokens, as the paper does, but keeps squares apart. Of
+    inputs that differ in length it takes the last token, at which the answer is read."""
+    point, present = runs.model.point(hook), runs.batch.present
+    pool = "rank" not in point.sizes and present is None if pooled is None else pooled
+    runs.batch.check_poolable(pool)
+    found = runs.activations([point.name], read=lambda x, _: point.to_vectors(x, pool))[point.name]
+    if pooled is None and present is not None:
+        return found[torch.arange(len(found)), present.sum(1) - 1]
+    return found
 
 
 def mean_difference(
@@ -98,3 +106,14 @@ def skill_vector(
     both = runs_by_rating(model, positions, [(from_elo, from_elo), (to_elo, to_elo)])
     before, after = (vectors_at(runs, name, pooled) for runs in both)
     return Direction(name, (after - before).mean(0), model.fingerprint)
+
+
+def move_direction(model: HookedMaia, square: str) -> Direction:
+    """The direction in the last stream that raises the logits of all moves from one of the mover's
+    squares, against the mean logit: the policy head's own "move this piece". Of unit length."""
+    rows = model.W_U.T
+    leaving = torch.from_numpy(chess.parse_square(square) == FROM_SQUARE)
+    vector = rows[leaving].mean(0) - rows.mean(0)
+    for norm in (model.ln_pooled, model.ln_final):
+        vector = vector * norm.w - (vector * norm.w).mean()
+    return Direction(model.residual_streams[-1], vector, model.fingerprint).unit

@@ -15,7 +15,7 @@ from maialens.board.positions import Positions
 from maialens.board.vocabulary import MOVES
 from maialens.hooks.runs import Runs
 from maialens.hooks.splice import SAE
-from maialens.measure.auc import MIN_EXAMPLES, auc_contributions
+from maialens.measure.auc import auc_result
 from maialens.measure.result import Result
 from maialens.progress import progress_bar
 from maialens.sae.features import feature_activations, feature_indices
@@ -98,13 +98,5 @@ def matching_concepts(
     concepts: Sequence[str] = PAPER_CONCEPTS + THREATENED_CONCEPTS,
 ) -> Result:
     """A feature's AUC for each `concept`; undefined for one with too few examples."""
-    values = (
-        feature_activations(model, sae, positions)[:, feature_indices(sae, feature)[0]]
-        .cpu()
-        .numpy()
-    )
-    labels = label_concepts(positions, concepts)
-    aucs = np.full(labels.shape, np.nan)
-    for column in np.flatnonzero(np.minimum(labels.sum(0), (~labels).sum(0)) >= MIN_EXAMPLES):
-        aucs[:, column] = auc_contributions(values, labels[:, column])
-    return Result.of("AUC", aucs, positions.game, {"concept": concepts})
+    values = feature_activations(model, sae, positions)[:, feature_indices(sae, feature)[:1]]
+    return auc_result(values, label_concepts(positions, concepts), positions.game, concepts)

@@ -22,9 +22,10 @@ def runs_by_rating(
     # Any rating will do here, and a bare FEN has none.
     batch = model.to_tokens(positions, elo=LEVEL_ELOS[0])
     with torch.no_grad():
-        shared = {cut: model(batch, stop_at=cut)}
+        shared = Runs(model, batch, {cut: model(batch, stop_at=cut)})
+    shared.remember(model.get_submodule(name) for name in getattr(model, "rating_free_layers", ()))
     for elo, opponent_elo in ratings:
-        yield Runs(model, model.to_tokens(batch, elo=elo, opponent_elo=opponent_elo), shared)
+        yield shared.alike(model.to_tokens(batch, elo=elo, opponent_elo=opponent_elo))
 
 
 def runs_by_level(

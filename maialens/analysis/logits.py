@@ -11,12 +11,11 @@ from torch import Tensor
 
 from maialens.analysis.sweeps import Model
 from maialens.board.positions import Moves
-from maialens.hooks.splice import SAE, is_pooled
+from maialens.hooks.splice import SAE, decoder_rows, is_pooled
 from maialens.hooks.transformer import Stream
 from maialens.measure.result import Axes, Result
 from maialens.model.cache import MaiaCache
 from maialens.model.maia import HookedMaia
-from maialens.sae.features import decoder_rows
 
 _UNITS = {"head": "result", "neuron": "post"}
 _STREAM_KINDS = ("embed", "resid_pre", "resid_mid", "resid_post", "attn_out", "mlp_out")

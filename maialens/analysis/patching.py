@@ -56,6 +56,8 @@ class Pair:
             name, index = sites.locate(self.base.batch, cell)
             return edits.replace(name, Each(source_at(name)), **index)
 
+        # First, so that the source's whole run resumes from this prefix.
+        source_at(sites.names[0])
         return self.sweep(*sites.plan(edit, groups), metric)
 
 
@@ -80,8 +82,8 @@ def patch(
         metric: By default, the log-odds of the clean run's top move.
         groups: Patch these sets of cells instead, each all at once: `{"top": result.top(3)}`.
     """
-    with sites_in(model, hook, over) as sites:
-        pair = Pair.of(Runs(model, clean), Runs(model, corrupt), direction)
+    pair = Pair.of(Runs(model, clean), Runs(model, corrupt), direction)
+    with sites_in(model, hook, over, pair.base.batch) as sites:
         return pair.patch(sites, metric, groups)
 
 
@@ -104,7 +106,6 @@ def patch_ratings(
     >>> patch_ratings(model, positions).normalized().axes
     ('layer', 'head')
     """
-    with sites_in(model, hook, over) as sites:
-        clean, corrupt = runs_by_rating(model, positions, [(clean_elo,) * 2, (corrupt_elo,) * 2])
-        pair = Pair.of(clean, corrupt, direction)
-        return pair.patch(sites, metric, groups)
+    clean, corrupt = runs_by_rating(model, positions, [(clean_elo,) * 2, (corrupt_elo,) * 2])
+    with sites_in(model, hook, over, clean.batch) as sites:
+        return Pair.of(clean, corrupt, direction).patch(sites, metric, groups)

@@ -18,8 +18,7 @@ from maialens.hooks.runs import Runs
 from maialens.measure.metrics import MetricLike
 from maialens.measure.result import Result
 
-# A rating's part of the query does not come through the stream, so no path leads to it.
-_RECEIVERS = {"q": ["q_board"], "k": ["k"], "v": ["v"], "qkv": ["q_board", "k", "v"]}
+_RECEIVERS = ("q", "k", "v", "qkv")
 
 
 def path_patch(
@@ -43,6 +42,9 @@ def path_patch(
     if to != "output" and to not in _RECEIVERS:
         raise ValueError(f"to={to!r} is not 'output' or one of {', '.join(_RECEIVERS)}.")
     layers = range(max(1, model.cfg.n_layers))
+    # A rating's part of the query does not come through the stream, so no path leads to it.
+    rated = "blocks.0.attn.hook_q_board" in model.hook_dict
+    kinds = ["q_board" if kind == "q" and rated else kind for kind in to]
     held_kinds = ["z"] if through_mlps else ["z", "mlp_out"]
     held_names = model.hook_names([(kind, layer) for kind in held_kinds for layer in layers])
     pair = Pair.of(Runs(model, clean), Runs(model, corrupt), direction)
@@ -66,7 +68,7 @@ def path_patch(
         if to_layer <= layer:
             return []
         arrived = received(
-            layer, head, tuple(model.hook_names([(kind, to_layer) for kind in _RECEIVERS[to]]))
+            layer, head, tuple(model.hook_names([(kind, to_layer) for kind in kinds]))
         )
         return [edits.replace(name, Each(value), head=to_head) for name, value in arrived.items()]
 

@@ -6,37 +6,23 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from jaxtyping import Bool, Float
-from torch import Tensor, nn
+from jaxtyping import Bool, Int
+from torch import nn
 
 from maialens.analysis.directions import Direction, vectors_at
 from maialens.analysis.levels import ALL_LEVELS, runs_by_level
+from maialens.analysis.probe_fitting import ProbeTraining, fit_probe
 from maialens.analysis.sweeps import Model
 from maialens.board.concepts import label_concepts
 from maialens.board.positions import Positions
 from maialens.board.splits import split_by_game
 from maialens.hooks.names import HookName
 from maialens.hooks.runs import Runs
-from maialens.measure.auc import MIN_EXAMPLES, as_flags, auc_contributions
+from maialens.measure.auc import as_flags, auc_result, has_enough
 from maialens.measure.result import Result
 
 Concepts = str | Sequence[str] | dict[str, Any]
 """Names for `label_concepts`, or your own: a name, and a flag for each position."""
-
-
-@dataclass(frozen=True)
-class ProbeTraining:
-    hidden: int | None = None
-    """The width of an MLP probe's hidden layer. By default the probe is linear."""
-    C: float = 0.1
-    """The inverse of the L2 penalty, as in scikit-learn, on activations scaled to unit spread."""
-    pooled: bool | None = None
-    """Average over tokens or squares. By default tokens are, and squares are not."""
-    test_share: float = 0.25
-    """Of the games."""
-    max_iterations: int = 200
-    seed: int = 0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,6 +83,8 @@ def probe_levels(
 
 def _labelled(batch: Any, concepts: Concepts) -> dict[str, Bool[np.ndarray, " position"]]:
     if not isinstance(concepts, dict):
+        if not hasattr(batch, "positions"):
+            raise ValueError("Concepts by name are for chess. Pass a dict of names and flags.")
         names = [concepts] if isinstance(concepts, str) else list(concepts)
         return dict(zip(names, label_concepts(batch.positions, names).T, strict=True))
     labels = {name: as_flags(flags, name).ravel() for name, flags in concepts.items()}
@@ -106,15 +94,21 @@ def _labelled(batch: Any, concepts: Concepts) -> dict[str, Bool[np.ndarray, " po
     return labels
 
 
-def _probe(
-    runs: Runs[Any, Any], concepts: dict[str, np.ndarray], hook: HookName | None, cfg: ProbeTraining
-) -> Probe:
-    model, game = runs.model, runs.batch.game
+def held_out_games(
+    game: Int[np.ndarray, " position"], cfg: ProbeTraining
+) -> Bool[np.ndarray, " position"]:
     # Another seed than `Positions.split` would take, since these may be one part of such a split.
     test = split_by_game(game, (1 - cfg.test_share, cfg.test_share), ~cfg.seed) == 1
     if test.all() or not test.any():
         raise ValueError(f"{len(set(game))} games are too few to hold some out. Use more.")
-    name = model.point(hook or model.residual_streams[-1]).name
+    return test
+
+
+def _probe(
+    runs: Runs[Any, Any], concepts: dict[str, np.ndarray], hook: HookName | None, cfg: ProbeTraining
+) -> Probe:
+    model, game = runs.model, runs.batch.game
+    test, name = held_out_games(game, cfg), model.point(hook or model.residual_streams[-1]).name
     vectors = vectors_at(runs, name, cfg.pooled).float()
     x, true = vectors.flatten(1), np.column_stack(list(concepts.values()))
     # Within each part, so that the control has the same number of examples.
@@ -123,50 +117,13 @@ def _probe(
         random.permutation(true[test]),
         random.permutation(true[~test]),
     )
-
-    networks, aucs = [], np.full((test.sum(), len(concepts), 2), np.nan)
-    fewest = np.min(
-        [(true[part] == flag).sum(0) for part in (test, ~test) for flag in (0, 1)], axis=0
-    )
-    for kind, labels in enumerate((true, shuffled)):
-        networks.append(_fit(x[~test], torch.from_numpy(labels[~test]).to(x), cfg))
-        scores = networks[-1](x[test]).cpu().numpy()
-        for concept in np.flatnonzero(fewest >= MIN_EXAMPLES):
-            aucs[:, concept, kind] = auc_contributions(scores[:, concept], labels[test, concept])
-    auc = Result.of(
-        "AUC", aucs, game[test], {"concept": list(concepts), "labels": ["true", "shuffled"]}
-    )
-    return Probe(auc, networks[0], Direction(name, torch.empty_like(vectors[0]), model.fingerprint))
-
-
-def _fit(
-    x: Float[Tensor, "row width"], y: Float[Tensor, "row concept"], cfg: ProbeTraining
-) -> nn.Sequential:
-    mean, spread = x.mean(0), x.var(0).mean().sqrt().clamp(min=1e-12)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(cfg.seed)
-        first = nn.Linear(x.shape[1], cfg.hidden or y.shape[1])
-        rest = [nn.ReLU(), nn.Linear(cfg.hidden, y.shape[1])] if cfg.hidden else []
-    network, scaled = nn.Sequential(first, *rest).to(x.device), (x - mean) / spread
-    matrices = [weight for weight in network.parameters() if weight.ndim == 2]
-    optimizer = torch.optim.LBFGS(
-        network.parameters(),
-        max_iter=cfg.max_iterations,
-        history_size=10,
-        line_search_fn="strong_wolfe",
-    )
-
-    def loss() -> Tensor:
-        optimizer.zero_grad()
-        penalty = sum(matrix.square().sum() for matrix in matrices) / (2 * cfg.C)
-        total = (
-            F.binary_cross_entropy_with_logits(network(scaled), y, reduction="sum") + penalty
-        ) / len(x)
-        total.backward()
-        return total.detach()
-
-    optimizer.step(loss)
-    optimizer.zero_grad()
-    network.requires_grad_(False)
-    first.bias.sub_(first.weight.div_(spread) @ mean)
-    return network
+    networks, aucs = {}, {}
+    for kind, labels in (("true", true), ("shuffled", shuffled)):
+        networks[kind] = fit_probe(x[~test], labels[~test], cfg)
+        scores = networks[kind](x[test])
+        aucs[kind] = auc_result(
+            scores, labels[test], game[test], list(concepts), among=has_enough(true[~test])
+        )
+    auc = Result(Result.stack("labels", aucs).data.transpose("position", "concept", "labels"))
+    like = Direction(name, torch.empty_like(vectors[0]), model.fingerprint)
+    return Probe(auc, networks["true"], like)

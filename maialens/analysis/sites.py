@@ -30,6 +30,7 @@ from torch import Tensor
 from maialens.analysis.sweeps import Model
 from maialens.board.plies import mover_square
 from maialens.board.positions import Positions
+from maialens.hooks.contract import Batch
 from maialens.hooks.edits import Each, Edit, Edits, Index
 from maialens.hooks.names import HookName, UnknownHookError
 from maialens.hooks.point import Point
@@ -43,9 +44,11 @@ _DEFAULT_AXES = ("head", "neuron", "feature", "square", "token")
 
 
 class Sites:
-    def __init__(self, model: Model, hook: HookName | list[HookName] | None, over: Over) -> None:
+    def __init__(
+        self, model: Model, hook: HookName | list[HookName] | None, over: Over, n_tokens: int
+    ) -> None:
         self.hook_axis, self.points = _points(model, hook)
-        available = _common_axes(list(self.points.values()))
+        available = _common_axes([point.sizes_for(n_tokens) for point in self.points.values()])
         if over is None:
             over = [axis for axis in _DEFAULT_AXES if axis in available][:1]
         wanted = (
@@ -117,14 +120,14 @@ class Sites:
 
 
 @contextmanager
-def sites_in(model: Model, hook: Where, over: Over) -> Iterator[Sites]:
+def sites_in(model: Model, hook: Where, over: Over, batch: Batch) -> Iterator[Sites]:
     """The sites, for as long as a `with` block keeps their SAE attached."""
     if not isinstance(hook, torch.nn.Module):
-        yield Sites(model, hook, over)
+        yield Sites(model, hook, over, batch.n_tokens)
         return
     with model.saes_unless_attached([hook]):
         name = model.point(hook_name_of(hook)).name
-        yield Sites(model, f"{name}.hook_sae_acts_post", over)
+        yield Sites(model, f"{name}.hook_sae_acts_post", over, batch.n_tokens)
 
 
 def on_square(positions: Positions, square: str) -> dict[str, Index]:
@@ -157,10 +160,10 @@ def _points(
     return None, {None: model.point(hook)}
 
 
-def _common_axes(points: list[Point]) -> dict[str, list[Any]]:
-    shared = dict(set.intersection(*(set(point.sizes.items()) for point in points)))
+def _common_axes(shapes: list[dict[str, int]]) -> dict[str, list[Any]]:
+    shared = dict(set.intersection(*(set(sizes.items()) for sizes in shapes)))
     axes: dict[str, list[Any]] = {
-        axis: list(range(shared[axis])) for axis in points[0].sizes if axis in shared
+        axis: list(range(shared[axis])) for axis in shapes[0] if axis in shared
     }
     # Offered only as squares of the real board: a rank would be the mover's.
     if axes.pop("rank", None) and axes.pop("file"):

@@ -49,8 +49,8 @@ def rating_slopes(model: Model, positions: Any, hook: Where = "post", over: Over
     """
     centred = np.array(ALL_LEVELS) - np.mean(ALL_LEVELS)
     slopes: Any = 0
-    with sites_in(model, hook, over) as sites:
-        for level, runs in runs_by_level(model, positions):
+    for level, runs in runs_by_level(model, positions):
+        with sites_in(model, hook, over, runs.batch) as sites:
             means = sites.reduce(runs.activations(sites.names), runs.batch, torch.mean)
             slopes = slopes + means * float(centred[level] / (centred @ centred))
     return Result.of("activation per level", slopes, runs.batch.game, sites.axes)

@@ -19,8 +19,8 @@ from maialens.board.ratings import Ratings
 from maialens.hooks import edits
 from maialens.hooks.edits import Amount, Edit, Edits, Index, spread
 from maialens.hooks.runs import Runs
-from maialens.hooks.splice import SAE, hook_name_of
-from maialens.sae.features import decoder_rows, feature_indices
+from maialens.hooks.splice import SAE, decoder_rows, hook_name_of
+from maialens.sae.features import feature_indices
 
 
 def steer(

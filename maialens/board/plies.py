@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import chess
 import numpy as np
@@ -50,7 +51,7 @@ def move_index(move: chess.Move, white: bool) -> int:
     return int(vocabulary.INDEX[origin, target, move.promotion or 0])
 
 
-def move_names(index: Int[np.ndarray, " n"], white: Bool[np.ndarray, " n"]) -> list[str]:
+def move_names(index: Int[np.ndarray, "*shape"], white: Bool[np.ndarray, "*#shape"]) -> list[Any]:
     """Policy indices as UCI on the real board."""
     return _UCI[white.astype(int), index].tolist()
 

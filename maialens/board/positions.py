@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 HISTORY = 7
 """How many earlier boards a position keeps, for models that read them."""
 
+_FEW = 3
+"""For up to this many boards, python-chess lists moves faster than arrays do."""
+
 Moves = MoveLike | Iterable[MoveLike] | np.ndarray
 """One move for all positions, or one for each: SAN, UCI or `chess.Move`, on the real board. An
 integer array or tensor holds policy indices."""
@@ -105,6 +108,7 @@ class Positions:
         balance: bool = False,
         elo: float | None = None,
         max_positions: int | None = None,
+        interleave: bool = False,
         format: Format | None = None,
         progress: bool = True,
     ) -> Iterator[Self]:
@@ -121,10 +125,12 @@ class Positions:
             balance: In each run of 20,000 games, keep at most 20 per pair of rating levels.
             elo: The rating of players for whom the file has none. Without it, they are skipped.
             max_positions: Stop reading once there are this many.
+            interleave: Take a game from each file in turn, so that all count in a partial read.
             format: Needed only where the file's ending does not tell.
         """
         rules = GameFilter(filter, speed, balance, elo)
-        chunks = read_chunks(open_source(source, format, rules, progress), rules, max_positions)
+        files = open_source(source, format, rules, progress)
+        chunks = read_chunks(files, rules, max_positions, interleave)
         return (cls(*chunk, rules.report) for chunk in chunks)
 
     @classmethod
@@ -313,7 +319,12 @@ class Positions:
 
     def legal_mask(self) -> Bool[np.ndarray, "position move"]:
         """Which of the policy's moves are legal."""
-        return legal_mask(self.bitboards)
+        if len(self) > _FEW:
+            return legal_mask(self.bitboards)
+        mask = np.zeros((len(self), N_MOVES), dtype=bool)
+        for row, board in zip(mask, self.boards, strict=True):
+            row[[plies.move_index(move, board.turn) for move in board.legal_moves]] = True
+        return mask
 
     def history(
         self, plies_ago: int

@@ -96,9 +96,11 @@ class ModelWithSAEs(StagedModel[BatchT, OutputT]):
 
     def _set_splices(self, splices: dict[str, Splice]) -> None:
         # Not as submodules: an SAE's weights are not the model's, to save, move or fingerprint.
-        self.setup()
-        own_points, self.hook_dict = self.hook_dict, {}
-        for name, point in own_points.items():
+        points, self.hook_dict = self.hook_dict, {}
+        for name, point in points.items():
+            if ".hook_sae_" in name:
+                del self.mod_dict[name]
+                continue
             point.splice = splices.get(name)
             added = splices[name].points.values() if name in splices else []
             self.hook_dict |= {name: point} | {sae_point.name: sae_point for sae_point in added}

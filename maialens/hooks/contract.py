@@ -60,6 +60,17 @@ class Batch(Rows):
         """Which tokens are not padding, where rows differ in length."""
         return None
 
+    def without_padding(self, by_token: Tensor) -> Tensor:
+        """Where rows differ in length, a row for each token that is not padding."""
+        return by_token if self.present is None else by_token[self.present.to(by_token.device)]
+
+    def check_poolable(self, pooled: bool) -> None:
+        if pooled and self.present is not None:
+            raise ValueError(
+                "These inputs differ in length, and a mean over tokens would count their padding. "
+                "Pass pooled=False."
+            )
+
     def check_comparable(self, other: Self) -> None:
         """Refuse to be patched against a batch in which the same move index means another move."""
 

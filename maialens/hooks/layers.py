@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from maialens.hooks.kernels import convolve, is_plain_inference
 from maialens.hooks.point import Point, has_hooks
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
@@ -67,6 +68,7 @@ class ConvNorm(nn.Module):
     def __init__(self, n_in: int, n_out: int) -> None:
         super().__init__()
         self.conv = nn.Conv2d(n_in, n_out, kernel_size=3, padding=1, bias=False)
+        self.conv.weight.data = self.conv.weight.data.contiguous(memory_format=torch.channels_last)
         self.norm = nn.BatchNorm2d(n_out)
 
     def forward(self, x: Float[Tensor, "batch n_in 8 8"]) -> Float[Tensor, "batch n_out 8 8"]:
@@ -76,4 +78,7 @@ class ConvNorm(nn.Module):
         # Folded afresh in each call, so that it follows weights that have been edited.
         gain = norm.weight * (norm.get_buffer("running_var") + norm.eps).rsqrt()
         bias = norm.bias - norm.get_buffer("running_mean") * gain
-        return F.conv2d(x, self.conv.weight * gain[:, None, None, None], bias, padding=1)
+        weight = self.conv.weight * gain[:, None, None, None]
+        if is_plain_inference(x, self):
+            return convolve(x, weight, bias)
+        return F.conv2d(x, weight, bias, padding=1)

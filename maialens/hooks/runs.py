@@ -3,6 +3,7 @@
 1. The model is cut at the last point before a set of edits, and the part before it runs once.
 2. The rest runs for each set, in pieces of bounded size. A small batch is repeated, so that
    several sets share one pass.
+3. Layers between the cut and an edit remember their first product (`hooks/reuse.py`).
 
 Hooks and SAEs that are already on the model take effect in both parts.
 """
@@ -16,14 +17,17 @@ from typing import Any, Generic, Self
 import numpy as np
 import torch
 from jaxtyping import Int
-from torch import Tensor
+from torch import Tensor, nn
 
 from maialens.hooks.edits import Edit, Edits, as_list
 from maialens.hooks.model import HookedModel, HookFn, gradients_of
 from maialens.hooks.names import HookName
 from maialens.hooks.point import Point
+from maialens.hooks.reuse import Memory
 from maialens.hooks.staged import BatchT, OutputT
 from maialens.memory import require_memory
+
+_MOST_ROWS_REMEMBERED = 1024
 
 
 class Runs(Generic[BatchT, OutputT]):
@@ -43,6 +47,7 @@ class Runs(Generic[BatchT, OutputT]):
         # Besides those, only the latest prefix is kept, so memory does not grow with the grid.
         self._known = self._given
         self._fingerprints: set[str | None] = set()
+        self._memory = Memory()
 
     @cached_property
     def clean(self) -> OutputT:
@@ -60,12 +65,27 @@ class Runs(Generic[BatchT, OutputT]):
             return self._cut_for(edits), {id(edit.sae) for edit in edits}
 
         for (cut, _), sets in groupby(map(self._checked, edit_sets), shareable):
+            memory = None
             while group := list(islice(sets, max(1, room))):
+                memory = memory or self._memory_for(cut, group[0])
                 if len(group) > 1:
-                    yield from self._run_together(cut, group)
+                    yield from self._run_together(cut, group, memory)
                 else:
-                    parts = [self._run_rows(cut, group[0], rows) for rows in self._row_slices()]
+                    slices = self._row_slices()
+                    parts = [self._run_rows(cut, group[0], rows, memory=memory) for rows in slices]
                     yield parts[0] if len(parts) == 1 else type(parts[0]).concat(parts)
+
+    def alike(self, inputs: Any) -> Self:
+        """Runs of inputs that are the same as these up to the `given` cuts."""
+        other = type(self)(self.model, inputs, self._given)
+        other._fingerprints, other._memory = self._fingerprints, self._memory
+        return other
+
+    def remember(self, layers: Iterable[nn.Module]) -> None:
+        """Let these layers reuse their work, here and in runs that are `alike`."""
+        # A hook may run the model itself, or change its weights.
+        if len(self.batch) <= _MOST_ROWS_REMEMBERED and not self.model.is_observed:
+            self._memory = Memory(layers)
 
     def top_index(self) -> Int[Tensor, " batch"]:
         """The unedited top moves, without holding on to whole outputs."""
@@ -152,12 +172,17 @@ class Runs(Generic[BatchT, OutputT]):
         rows: slice,
         extra: Sequence[tuple[str, HookFn]] = (),
         stop: str | None = None,
+        memory: Memory | None = None,
     ) -> Any:
-        arriving = self._arriving_at(cut)[rows]
-        with self.model.hooks([*(edit.for_rows(rows) for edit in edits), *extra]):
+        arriving, numbers = self._arriving_at(cut)[rows], range(len(self.batch))[rows]
+        with (
+            self.model.hooks([*(edit.for_rows(rows) for edit in edits), *extra]),
+            self._memory.of(numbers),
+            (memory or Memory()).of(numbers),
+        ):
             return self.model(self.batch[rows], start_at=cut, activation=arriving, stop_at=stop)
 
-    def _run_together(self, cut: str, group: list[list[Edit]]) -> Iterator[OutputT]:
+    def _run_together(self, cut: str, group: list[list[Edit]], memory: Memory) -> Iterator[OutputT]:
         n_rows = len(self.batch)
         repeated = torch.arange(n_rows).repeat(len(group))
         slices = [slice(i * n_rows, (i + 1) * n_rows) for i in range(len(group))]
@@ -170,9 +195,20 @@ class Runs(Generic[BatchT, OutputT]):
 
         arriving = self._arriving_at(cut)[repeated]
         hooks = [(name, apply) for name in {edit.hook_name for edits in group for edit in edits}]
-        with self.model.saes_of(group[0]), self.model.hooks(hooks):
+        with self.model.saes_of(group[0]), self.model.hooks(hooks), memory.of(range(n_rows)):
             output = self.model(self.batch[repeated], start_at=cut, activation=arriving)
         return (output[rows] for rows in slices)
+
+    def _memory_for(self, cut: str, edits: list[Edit]) -> Memory:
+        """For the layers that stand between the cut and the first edit, or beside it."""
+        if not edits or len(self.batch) > _MOST_ROWS_REMEMBERED or self.model.is_observed:
+            return Memory()
+        first = min(edits, key=lambda edit: self.model.place_of(str(edit.hook_name)))
+        if first.sae is not None:
+            return Memory([first.sae])
+        owner = str(first.hook_name).split(".hook_sae_")[0].rpartition(".")[0]
+        at_cut = self.model.place_of(str(first.hook_name)) == self.model.place_of(cut)
+        return Memory(self.model.get_submodule(owner).modules() if owner and not at_cut else ())
 
     def _checked(self, edits: Edits) -> list[Edit]:
         """The edits under their full hook names. The weights are slow to hash, so only once."""

@@ -9,10 +9,11 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from maialens.hooks.point import Point, has_hooks
+from maialens.hooks.reuse import reusing
 
 SAE = Any
 """A `sae_lens.SAE`. Importing that takes seconds, so it is not done for the sake of a type."""
@@ -52,6 +53,15 @@ def check_fits(sae: SAE, point: Point) -> None:
         )
 
 
+@torch.no_grad()
+def decoder_rows(sae: SAE, indices: Int[Tensor, " n"] | slice) -> Float[Tensor, "n width"]:
+    """What one unit of each of these features adds to the reconstruction."""
+    rows = sae.W_dec[indices]
+    # A TopK SAE may be set to decode along unit rows.
+    unit = getattr(sae.cfg, "rescale_acts_by_decoder_norm", False)
+    return torch.nn.functional.normalize(rows, dim=-1) if unit else rows
+
+
 class _Caller(nn.Module):
     def __init__(self, sae: SAE) -> None:
         super().__init__()
@@ -85,8 +95,22 @@ class Splice:
         if self.use_error_term and not any(point.hooked for point in self.points.values()):
             return activation
         vectors = self.point.to_vectors(activation, is_pooled(self.sae)).to(self.sae.W_dec)
-        change = with_frozen(self.sae, lambda: self._output(vectors)) - vectors
+        change = with_frozen(self.sae, lambda: self._change(vectors))
         return activation + self.point.from_vectors(change).to(activation)
+
+    def _change(self, x: Float[Tensor, "*batch d_in"]) -> Float[Tensor, "*batch d_in"]:
+        hooked = {kind for kind, point in self.points.items() if point.hooked}
+        steers = self.use_error_term and hooked == {"acts_post"}
+        if not steers or torch.is_grad_enabled():
+            return self._output(x) - x
+        # Steering changes few features, and only those need decoding.
+        features = reusing(self.sae, x, self.sae.encode)
+        changes = (self.points["acts_post"](features) - features).flatten(0, -2)
+        if changes.count_nonzero() > changes.numel() // 64:
+            return (changes @ decoder_rows(self.sae, slice(None))).view_as(x)
+        row, feature = changes.nonzero().T
+        decoded = changes[row, feature, None] * decoder_rows(self.sae, feature)
+        return x.new_zeros(len(changes), x.shape[-1]).index_add(0, row, decoded.to(x)).view_as(x)
 
     def _output(self, x: Float[Tensor, "*batch d_in"]) -> Float[Tensor, "*batch d_in"]:
         sae, hook = self.sae, self.points

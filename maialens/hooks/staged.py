@@ -2,8 +2,8 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, overload
 
 import torch
 from jaxtyping import Float
@@ -20,6 +20,9 @@ OutputT = TypeVar("OutputT", bound=Output)
 
 Stage = Callable[[Tensor], Any]
 """A `Point`, or the work between two of them. The last stage gives the model's output."""
+
+
+Precision = Literal["fp32", "bf16"]
 
 
 def default_device(device: str | torch.device | None) -> torch.device:
@@ -45,13 +48,6 @@ def exact_convolutions() -> Iterator[None]:
         settings.fp32_precision = before
 
 
-def _through(stages: Sequence[Stage], x: Tensor) -> Any:
-    with exact_convolutions() if x.is_cuda else nullcontext():
-        for stage in stages:
-            x = stage(x)
-    return x
-
-
 class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):
     """A subclass defines its hook points in the order in which they fire, has a `cfg` with
     `n_layers`, and gives `to_tokens`, `first_activation` and `stages`."""
@@ -61,6 +57,8 @@ class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):
     name: str = "unnamed"
     batch_size: int = 256
     """How many rows run at once, wherever the library is free to choose."""
+    precision: Precision = "fp32"
+    """Of products and convolutions. The weights stay as they are, and so does the fingerprint."""
 
     def to_tokens(self, inputs: Any, *args: Any, **options: Any) -> BatchT:
         """The inputs, encoded and on the model's device. A batch passes through."""
@@ -101,7 +99,7 @@ class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):
             part = batch[rows]
             x = self.first_activation(part) if activation is None else activation[rows]
             x = x.to(self.device, self.dtype) if x.is_floating_point() else x
-            return _through(self.stages(part)[span], x)
+            return self._through(self.stages(part)[span], x)
 
         first, *rest = (run(rows) for rows in self.row_slices(len(batch)))
         if not rest:
@@ -136,7 +134,7 @@ class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):
         batch, last = self.to_tokens(inputs), self.residual_streams[-1]
         self._check_resumable(self.point(last), stream, batch)
         x, splice = stream.to(self.device, self.dtype), self.point(last).splice
-        return _through(
+        return self._through(
             self.stages(batch)[self.cuts(batch)[last] + 1 :], splice(x) if splice else x
         )
 
@@ -181,6 +179,20 @@ class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):
                 "If that is intended, pass allow_other_model=True where a call takes it, or set "
                 "sae.cfg.metadata.model_fingerprint = None."
             )
+
+    def arithmetic(self, precision: Precision) -> AbstractContextManager[Any]:
+        """A block that runs at this precision, if the model's own is not fp32."""
+        if self.precision == "fp32":
+            return nullcontext()
+        if self.precision != "bf16":
+            raise ValueError(f"precision={self.precision!r} is neither 'fp32' nor 'bf16'.")
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=precision == "bf16")
+
+    def _through(self, stages: Sequence[Stage], x: Tensor) -> Any:
+        with exact_convolutions() if x.is_cuda else nullcontext(), self.arithmetic(self.precision):
+            for stage in stages:
+                x = stage(x)
+        return x
 
     def _span(self, batch: BatchT, start_at: HookName | None, stop_at: HookName | None) -> slice:
         if not (start_at or stop_at):

@@ -11,6 +11,7 @@ from transformer_lens import FactoredMatrix
 
 from maialens.hooks.layers import LayerNorm
 from maialens.hooks.point import Point
+from maialens.hooks.reuse import Linear
 from maialens.hooks.staged import Stage
 
 Stream = Float[Tensor, "batch token d_model"]
@@ -34,9 +35,9 @@ class Attention(nn.Module):
         super().__init__()
         self.n_heads, self.d_head, self.causal = cfg.n_heads, cfg.d_head, causal
         d_heads = cfg.n_heads * cfg.d_head
-        self.qkv = nn.Linear(cfg.d_model, 3 * d_heads, bias=bias)
+        self.qkv = Linear(cfg.d_model, 3 * d_heads, bias=bias)
         self.define_queries(cfg)
-        self.out = nn.Linear(d_heads, cfg.d_model)
+        self.out = Linear(d_heads, cfg.d_model)
         self.hook_q = head_point(cfg)
         self.hook_k = head_point(cfg)
         self.hook_v = head_point(cfg)
@@ -102,10 +103,10 @@ class Attention(nn.Module):
 class MLP(nn.Module):
     def __init__(self, cfg: Config) -> None:
         super().__init__()
-        self.up = nn.Linear(cfg.d_model, cfg.d_mlp)
+        self.up = Linear(cfg.d_model, cfg.d_mlp)
         self.hook_pre = Point(token=cfg.n_ctx, neuron=cfg.d_mlp)
         self.hook_post = Point(token=cfg.n_ctx, neuron=cfg.d_mlp)
-        self.down = nn.Linear(cfg.d_mlp, cfg.d_model)
+        self.down = Linear(cfg.d_mlp, cfg.d_model)
 
     def forward(self, x: Stream) -> Stream:
         return self.down(self.hook_post(F.gelu(self.hook_pre(self.up(x)))))

@@ -4,11 +4,16 @@ The AUC is a linear function of the sum of the positives' ranks (Mann and Whitne
 for each feature and one matrix product give them all. Ties share their mean rank.
 """
 
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Real
+import torch
+from jaxtyping import Bool, Float, Int, Real
 from torch import Tensor
+
+from maialens.measure.result import Result, as_floats
 
 MIN_EXAMPLES = 10
 """With fewer positives or negatives than this, the best of many features is mostly luck."""
@@ -24,6 +29,13 @@ def as_flags(labels: Any, name: str) -> Bool[np.ndarray, "row concept"]:
     return flags.astype(bool, copy=False).reshape(len(flags), -1)
 
 
+def has_enough(
+    labels: Bool[np.ndarray, "row concept"], min_examples: int = MIN_EXAMPLES
+) -> Bool[np.ndarray, " concept"]:
+    """Whether each concept has enough positives and negatives to be scored."""
+    return np.minimum(labels.sum(0), (~labels).sum(0)) >= max(min_examples, 1)
+
+
 def roc_auc(
     features: Real[np.ndarray | Tensor, "row *feature"],
     labels: Any,
@@ -37,16 +49,21 @@ def roc_auc(
         raise ValueError(f"There are {len(features)} rows of features and {len(labels)} of labels.")
     if np.isnan(features).any():
         raise ValueError("The features hold NaN, which has no rank.")
-    n_positive = labels.sum(0)
+    n_positive, scorable = labels.sum(0), has_enough(labels, min_examples)
     n_negative = len(labels) - n_positive
-    scorable = np.minimum(n_positive, n_negative) >= max(min_examples, 1)
     auc = np.full((features.shape[1], labels.shape[1]), np.nan)
     if scorable.any():
         positives, n_pairs = labels[:, scorable].astype(float), (n_positive * n_negative)[scorable]
         width = max(1, _VALUES_AT_ONCE // len(labels))
-        for start in range(0, len(auc), width):
-            ranks = centred_ranks(features[:, start : start + width].T)
-            auc[start : start + width, scorable] = 0.5 + ranks @ positives / n_pairs
+        blocks = [slice(start, start + width) for start in range(0, len(auc), width)]
+
+        def score(block: slice) -> None:
+            ranks = torch.from_numpy(centred_ranks(features[:, block].T))
+            auc[block, scorable] = 0.5 + (ranks @ torch.from_numpy(positives)).numpy() / n_pairs
+
+        # NumPy sorts on one thread, and lets go of the interpreter's lock meanwhile.
+        with ThreadPoolExecutor(min(torch.get_num_threads(), len(blocks))) as pool:
+            list(pool.map(score, blocks))
     return auc
 
 
@@ -62,6 +79,37 @@ def cc_auc(
             f"No concept has {min_examples} positives and negatives. Use more positions."
         )
     return float(np.nanmean(best))
+
+
+def best_features(
+    features: Real[np.ndarray | Tensor, "row feature"], labels: Bool[np.ndarray, "row concept"]
+) -> Int[np.ndarray, " concept"]:
+    """Each concept's feature with the highest AUC; -1 for one with too few examples."""
+    return np.where(has_enough(labels), roc_auc(features, labels).argmax(0), -1)
+
+
+def auc_result(
+    scores: Real[np.ndarray | Tensor, "row #concept"],
+    labels: Bool[np.ndarray, "row concept"],
+    game: Int[np.ndarray, " row"],
+    concepts: Sequence[str],
+    among: Bool[np.ndarray, "..."] | None = None,
+) -> Result:
+    """The AUC of one score for each `concept`, with intervals; undefined with too few examples.
+
+    Args:
+        among: Which rows count for each concept: anything that broadcasts against `labels`.
+    """
+    scores = np.broadcast_to(as_floats(scores), labels.shape)
+    counted = np.broadcast_to(True if among is None else among, labels.shape)
+    values = np.full(labels.shape, np.nan)
+    for concept, rows in enumerate(counted.T):
+        if has_enough(flags := labels[rows, concept, None]):
+            own = auc_contributions(scores[rows, concept], flags[:, 0])
+            # Rows that do not count hold the AUC itself, so that concepts weigh alike in a mean.
+            values[:, concept] = own.mean()
+            values[rows, concept] += (own - own.mean()) / rows.mean()
+    return Result.of("AUC", values, game, {"concept": concepts})
 
 
 def centred_ranks(values: Real[np.ndarray, "series row"]) -> Float[np.ndarray, "series row"]:

@@ -62,6 +62,18 @@ class Result:
         coords["position"] = np.arange(len(game))
         return cls(xr.DataArray(as_floats(values), coords, dims=("position", *grid), name=name))
 
+    @classmethod
+    def ratio(
+        cls,
+        name: str,
+        parts: Tensor | np.ndarray,
+        wholes: Tensor | np.ndarray,
+        game: Int[np.ndarray, " position"],
+    ) -> Self:
+        """A result whose mean is the sum of the parts over the sum of the wholes."""
+        scale = as_floats(wholes).mean()
+        return cls.of(name, as_floats(parts) / scale, game, gap=as_floats(wholes) / scale)
+
     @staticmethod
     def stack(axis: str, results: Mapping[Any, "Result"]) -> "Result":
         """Results for the same positions, side by side along a new first axis."""
@@ -142,6 +154,41 @@ class Result:
         # An AUC is resampled through a linear approximation, which does not know its range.
         bounds = bounds.clip(0, 1) if self.name == "AUC" else bounds
         return mean.expand_dims(bound=["low", "high"]).copy(data=bounds.reshape(2, *mean.shape))
+
+    def estimate(self) -> dict[str, float]:
+        """The `mean` over positions and all axes, its 95% interval (`low`, `high`), and `n`."""
+        return self.summary(over=self.axes).to_dict("records")[0]
+
+    def averaged(self, *axes: str) -> "Result":
+        """Each position's mean over some axes."""
+        return Result(self.data.mean(axes))
+
+    def where(self, condition: Any) -> "Result":
+        """Undefined outside a condition: a flag for each position, or an xarray of flags."""
+        flags = (
+            condition if isinstance(condition, xr.DataArray) else xr.Variable("position", condition)
+        )
+        return Result(self.data.where(flags))
+
+    def __sub__(self, other: "Result") -> "Result":
+        """The difference in each position, whose interval is a paired comparison."""
+        if not np.array_equal(self.data["game"], other.data["game"]):
+            raise ValueError("Only results for the same positions can be subtracted.")
+        if "gap" in self.data.coords or "gap" in other.data.coords:
+            raise ValueError("A share's mean is a ratio of sums. Subtract the changes instead.")
+        mine, theirs = (r.data.reset_coords(drop=True) for r in (self, other))
+        difference = xr.apply_ufunc(np.subtract, mine, theirs, join="exact")
+        named = difference.rename(f"difference in {self.name}")
+        return Result(named.assign_coords(game=self.data["game"].variable))
+
+    def p_value(self) -> float:
+        """Wilcoxon's signed-rank test that games' means are centred on 0: for a `change()` or a
+        difference, a paired test."""
+        from scipy import stats
+
+        by_position = self.data.mean(self.axes).to_series()
+        by_game = by_position.groupby(self.data["game"].to_numpy()).mean().dropna()
+        return float(stats.wilcoxon(by_game).pvalue) if by_game.any() else 1.0
 
     def change(self) -> "Result":
         """The metric less its value in the unedited run."""

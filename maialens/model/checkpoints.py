@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from maialens import data
@@ -100,10 +101,13 @@ def config_of(weights: dict[str, Tensor], path: Path) -> MaiaConfig:
 def state_for(
     expected: dict[str, Tensor], weights: dict[str, Tensor], path: Path
 ) -> dict[str, Tensor]:
-    """The weights under our names, if they are sound."""
-    like = {official_key(key): tensor for key, tensor in expected.items()}
-    weight_files.check(weights, like, path, "Maia-2")
-    return {key: weights[official_key(key)] for key in expected}
+    """The weights under our names and in our memory layout, if they are sound."""
+    official = {official_key(key): like for key, like in expected.items()}
+    weight_files.check(weights, official, path, "Maia-2")
+    return {
+        key: torch.empty_like(like, device="cpu").copy_(weights[official_key(key)])
+        for key, like in expected.items()
+    }
 
 
 def write(state: dict[str, Tensor], folder: PathLike) -> Path:

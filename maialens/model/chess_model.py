@@ -8,6 +8,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from maialens.board.plies import move_names
 from maialens.board.positions import Moves, Positions
 from maialens.board.ratings import Ratings
 from maialens.files import PathLike
@@ -64,14 +65,15 @@ class ChessOutput(Output):
     def move_mask(self, moves: Any) -> Bool[np.ndarray, "batch move"]:
         return self.positions.move_mask(moves)
 
-    def top_moves(self, k: int = 5) -> list[dict[str, float]]:
-        """Each position's `k` likeliest legal moves, with their probabilities."""
-        ranked = self.legal_logits.argsort(dim=-1, descending=True)[:, :k]
-        names = zip(*(self.positions.move_names(i) for i in ranked.T.cpu().numpy()), strict=True)
-        probs, n_legal = self.probs.gather(-1, ranked).tolist(), self.legal.sum(-1).tolist()
+    def top_moves(self, k: int | None = 5) -> list[dict[str, float]]:
+        """Each position's `k` likeliest legal moves, or all for `None`, with probabilities."""
+        n_legal = self.legal.sum(-1).clamp(max=k) if k is not None else self.legal.sum(-1)
+        ranked = self.legal_logits.topk(int(n_legal.max())).indices
+        names = move_names(ranked.cpu().numpy(), self.positions.white_to_move[:, None])
+        probs = self.probs.gather(-1, ranked).tolist()
         return [
             dict(zip(moves[:n], p[:n], strict=True))
-            for moves, p, n in zip(names, probs, n_legal, strict=True)
+            for moves, p, n in zip(names, probs, n_legal.tolist(), strict=True)
         ]
 
     def plot(self, path: PathLike | None = None, *, position: int = 0) -> "Figure":
@@ -104,6 +106,8 @@ class ChessModel(HookedModel[BatchT, OutputT]):
     """The rating for a bare FEN, if the network has one of its own."""
     rating_free_until: str | None = None
     """The last cut that no rating reaches, if the network takes ratings."""
+    rating_free_layers: tuple[str, ...] = ()
+    """Layers after that cut whose input no rating reaches either."""
 
     def encode(self, positions: Positions) -> BatchT:
         raise NotImplementedError

@@ -18,7 +18,8 @@ from maialens.board.vocabulary import N_MOVES
 from maialens.files import PathLike
 from maialens.hooks.layers import LayerNorm, module_list
 from maialens.hooks.point import Point
-from maialens.hooks.staged import Stage, default_device
+from maialens.hooks.reuse import Linear
+from maialens.hooks.staged import Precision, Stage, default_device
 from maialens.hooks.transformer import Block, Stream, residual_streams
 from maialens.hooks.weights import StackedWeights
 from maialens.model import checkpoints, weight_files
@@ -60,6 +61,7 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], StackedWeights):
     batch_type = MaiaBatch
     cache_type = MaiaCache
     rating_free_until = "hook_embed"
+    rating_free_layers = ("blocks.0.attn.qkv",)
 
     def __init__(self, cfg: MaiaConfig) -> None:
         super().__init__()
@@ -79,8 +81,8 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], StackedWeights):
         self.ln_final = LayerNorm(cfg.d_model, token=cfg.n_ctx)
         self.hook_pooled = Point(d_model=cfg.d_model)
         self.ln_pooled = LayerNorm(cfg.d_model)
-        self.policy_head = nn.Linear(cfg.d_model, N_MOVES)
-        self.aux_head = nn.Linear(cfg.d_model, N_AUX)
+        self.policy_head = Linear(cfg.d_model, N_MOVES)
+        self.aux_head = Linear(cfg.d_model, N_AUX)
         self.value_hidden = nn.Linear(cfg.d_model, cfg.d_value)
         self.hook_value_hidden = Point(neuron=cfg.d_value)
         self.value_head = nn.Linear(cfg.d_value, 1)
@@ -88,7 +90,13 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], StackedWeights):
         self.requires_grad_(False).eval()
 
     @classmethod
-    def from_pretrained(cls, source: PathLike, device: str | torch.device | None = None) -> Self:
+    def from_pretrained(
+        cls,
+        source: PathLike,
+        device: str | torch.device | None = None,
+        *,
+        precision: Precision = "fp32",
+    ) -> Self:
         """Load a model, frozen and in fp32. There is no fallback from one model to another.
 
         Args:
@@ -96,6 +104,7 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], StackedWeights):
                 the released networks, downloaded once (280 MB each); an official `.pt` file; a
                 safetensors file with the official keys; or a folder from `save_pretrained`.
             device: CUDA if there is one, else the CPU.
+            precision: `"bf16"` is faster where the hardware has it, and changes some top moves.
         """
         path = checkpoints.locate(source)
         weights = weight_files.read(path)
@@ -103,6 +112,7 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], StackedWeights):
             model = cls(checkpoints.config_of(weights, path))
         model.load_state_dict(checkpoints.state_for(model.state_dict(), weights, path), assign=True)
         model.name = str(source) if source in cls.names else weight_files.name_of(path)
+        model.precision = precision
         return model.to(default_device(device))
 
     def save_pretrained(self, folder: PathLike) -> Path:
@@ -171,11 +181,13 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], StackedWeights):
         return torch.cat([self.hook_skill_self(own), self.hook_skill_opponent(opponent)], dim=1)
 
     def _heads(self, batch: MaiaBatch, pooled: Float[Tensor, "batch d_model"]) -> MaiaOutput:
-        x = self.ln_pooled(pooled)
-        return MaiaOutput(
-            legal=batch.legal,
-            positions=batch.positions,
-            policy_logits=self.policy_head(x),
-            aux_logits=self.aux_head(x),
-            value=self.value_head(self.hook_value_hidden(self.value_hidden(x).relu()))[:, 0],
-        )
+        # Logits in bf16 would have ties.
+        with self.arithmetic("fp32"):
+            x = self.ln_pooled(pooled)
+            return MaiaOutput(
+                legal=batch.legal,
+                positions=batch.positions,
+                policy_logits=self.policy_head(x),
+                aux_logits=self.aux_head(x),
+                value=self.value_head(self.hook_value_hidden(self.value_hidden(x).relu()))[:, 0],
+            )

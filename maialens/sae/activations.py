@@ -44,21 +44,31 @@ class Activations:
     def from_shards(cls, shards: Sequence[Tensor], site: Site) -> Self:
         return cls(site, [partial(checked_finite, shard, site.hook_name) for shard in shards])
 
-    def load(self) -> Float[Tensor, "position *place width"]:
-        """All of them at once."""
-        return torch.cat([shard().float() for shard in self.shards])
-
-    def moments(self) -> tuple[Float[Tensor, " width"], float]:
-        """The mean vector, and the spread: the root of the mean variance of its dimensions."""
-        n_rows, sums, squares = 0, torch.tensor(0.0), torch.tensor(0.0)
+    def load(self, at_most: int | None = None) -> Float[Tensor, "position *place width"]:
+        """All of them at once, or those of the first so many positions."""
+        parts, n_rows = [], 0
         for shard in self.shards:
-            rows = shard().flatten(0, -2).double()
+            parts.append(shard().float())
+            if at_most is not None and (n_rows := n_rows + len(parts[-1])) >= at_most:
+                break
+        return torch.cat(parts)[:at_most]
+
+    def summary(self) -> tuple[Float[Tensor, " width"], float, str]:
+        """From one pass: the mean vector; the spread, which is the root of the mean variance of
+        its dimensions; and the `digest`."""
+        n_rows, sums, squares, digest = 0, torch.tensor(0.0), torch.tensor(0.0), hashlib.sha256()
+        for piece in self._pieces():
+            digest.update(piece.numpy().data)
+            rows = piece.double()
             n_rows += len(rows)
             sums, squares = sums + rows.sum(0), squares + rows.square().sum(0)
         mean = sums / n_rows
-        return mean.float(), float((squares / n_rows - mean.square()).mean().clamp(min=0).sqrt())
+        spread = float((squares / n_rows - mean.square()).mean().clamp(min=0).sqrt())
+        return mean.float(), spread, digest.hexdigest()[:16]
 
-    def batches(self, size: int, seed: int) -> Iterator[Float[Tensor, "batch width"]]:
+    def batches(
+        self, size: int, seed: int, device: torch.device | None = None
+    ) -> Iterator[Float[Tensor, "batch width"]]:
         """Vectors without end, shuffled across shards. The same seed gives the same batches."""
         together = max(1, _BYTES_SHUFFLED_TOGETHER // (4 * self.shards[0]().numel()))
         left: list[Tensor] = []
@@ -66,19 +76,23 @@ class Activations:
             random = np.random.default_rng((seed, epoch))
             order = random.permutation(len(self.shards))
             for group in np.array_split(order, math.ceil(len(order) / together)):
-                rows = torch.cat(left + [self.shards[i]().flatten(0, -2) for i in group])
-                shuffled = torch.from_numpy(random.permutation(len(rows)))
+                rows = torch.cat(left + [self.shards[i]().flatten(0, -2).to(device) for i in group])
+                shuffled = torch.from_numpy(random.permutation(len(rows))).to(rows.device)
                 n_whole = len(rows) - len(rows) % size
                 for start in range(0, n_whole, size):
                     yield rows[shuffled[start : start + size]].float()
                 left = [rows[shuffled[n_whole:]]]
+                # Before the next group is read, or both would be in memory.
+                del rows
 
     def digest(self) -> str:
         """A hash of the values."""
-        digest = hashlib.sha256()
+        return self.summary()[2]
+
+    def _pieces(self) -> Iterator[Float[Tensor, "row width"]]:
         for shard in self.shards:
-            digest.update(shard().float().contiguous().numpy().data)
-        return digest.hexdigest()[:16]
+            for rows in shard().flatten(0, -2).split(ROWS_PER_SHARD):
+                yield rows.float().contiguous()
 
     def __repr__(self) -> str:
         return f"Activations({self.site}, {len(self.shards):,} shards)"

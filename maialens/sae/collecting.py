@@ -1,17 +1,21 @@
 """One pass over positions for the activations at several hook points."""
 
+import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from maialens.cluster import Cluster
 from maialens.files import PathLike
 from maialens.hooks.model import HookedModel
 from maialens.hooks.names import HookName
 from maialens.hooks.point import Point
 from maialens.hooks.runs import Runs
+from maialens.hooks.staged import default_device
 from maialens.memory import require_memory
 from maialens.progress import progress_bar
 from maialens.sae.activations import ROWS_PER_SHARD, Activations, Site, checked_finite
@@ -26,6 +30,7 @@ def collect(
     pooled: bool = True,
     store: PathLike | None = None,
     dtype: torch.dtype = torch.float32,
+    cluster: Cluster | None = None,
     progress: bool = True,
 ) -> dict[str, Activations]:
     """The activations at some hook points, by full name, from one pass over the positions.
@@ -33,35 +38,62 @@ def collect(
     Args:
         inputs: `Positions`, or for a `store` also a stream of them from `Positions.stream`.
         pooled: Keep the mean over tokens or squares, as the paper does, rather than each of them.
+            Where inputs differ in length, padding is left out, and each token is then a row.
         store: A folder to write them to, shard by shard. An interrupted call resumes there.
         dtype: `torch.float16` halves their size.
+        cluster: From `ray_cluster`. Its workers run the model, and this process reads and writes.
     """
-    points = [model.point(name) for name in model.hook_names(hooks)]
-    sites = [Site(point.name, pooled, model.name, model.fingerprint) for point in points]
+    names = model.hook_names(hooks)
+    fingerprint = model.fingerprint
+    sites = [Site(name, pooled, model.name, fingerprint) for name in names]
     n_rows = None if isinstance(inputs, Iterator) else len(inputs)
+    if (store is not None or cluster) and (model.is_observed or model.acts_to_saes):
+        raise ValueError(
+            "A store or a cluster cannot take the hooks or SAEs that are on the model. Remove them."
+        )
+    reader = _Reader(model, names, pooled, dtype)
 
-    def read(activation: Tensor, point: Point) -> Tensor:
-        return checked_finite(point.to_vectors(activation, pooled).to("cpu", dtype), point.name)
-
-    def run(part: Any) -> dict[str, Tensor]:
-        return Runs(model, part).activations([point.name for point in points], read=read)
+    def run(parts: Iterable[Any]) -> Iterator[dict[str, Tensor]]:
+        if cluster is None:
+            return map(reader, parts)
+        return cluster.map(_on_a_worker, replace(reader, model=copy.deepcopy(model).cpu()), parts)
 
     parts = _parts(inputs, n_rows, progress)
     if store is not None:
-        if model.is_observed or model.acts_to_saes:
-            raise ValueError(
-                "A store cannot record the hooks or SAEs that are on the model. Remove them."
-            )
-        return write_store(store, sites, dtype, parts, run)
-    per_row = sum(
-        point.width * (1 if pooled else math.prod(point.places.values())) for point in points
-    )
+        settings = {"dtype": str(dtype)}
+        settings |= {} if model.precision == "fp32" else {"precision": model.precision}
+        return write_store(store, sites, settings, parts, run)
+    points = map(model.point, names)
+    per_row = sum(point.width if pooled else math.prod(point.sizes.values()) for point in points)
     require_memory((n_rows or 0) * per_row * dtype.itemsize, "These activations", "Pass store=.")
-    shards = [run(part) for part in parts]
+    shards = list(run(parts))
     return {
         site.hook_name: Activations.from_shards([shard[site.hook_name] for shard in shards], site)
         for site in sites
     }
+
+
+@dataclass(frozen=True)
+class _Reader:
+    model: HookedModel[Any, Any]
+    names: list[str]
+    pooled: bool
+    dtype: torch.dtype
+
+    def __call__(self, part: Any) -> dict[str, Tensor]:
+        runs = Runs(self.model, part)
+        runs.batch.check_poolable(self.pooled)
+        found = runs.activations(self.names, read=self._read)
+        return {name: runs.batch.without_padding(vectors) for name, vectors in found.items()}
+
+    def _read(self, activation: Tensor, point: Point) -> Tensor:
+        vectors = point.to_vectors(activation, self.pooled).to(self.dtype)
+        return checked_finite(vectors, point.name).cpu()
+
+
+def _on_a_worker(reader: _Reader, part: Any) -> dict[str, Tensor]:
+    reader.model.to(default_device(None))
+    return reader(part)
 
 
 def _parts(inputs: Any, n_rows: int | None, progress: bool) -> Iterator[Any]:

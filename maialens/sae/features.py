@@ -36,7 +36,12 @@ def feature_activations(
 def features_in(
     runs: Runs[Any, Any], sae: SAE, allow_other_model: bool = False
 ) -> Float[Tensor, "position feature"]:
-    name = runs.model.sae_point(sae, allow_other_model).name
+    name, present = runs.model.sae_point(sae, allow_other_model).name, runs.batch.present
+    if present is not None:
+        runs.batch.check_poolable(is_pooled(sae))
+        found = runs.activations([name], read=lambda x, point: point.to_vectors(x, False))[name]
+        # Padding repeats the first token, which changes no maximum.
+        return position_features(sae, found.where(present[..., None], found[:, :1]))
 
     def read(activation: Tensor, point: Point) -> Tensor:
         return position_features(sae, point.to_vectors(activation, is_pooled(sae)))
@@ -56,12 +61,3 @@ def feature_indices(sae: SAE, features: Any) -> Int[Tensor, " n"]:
         last = sae.cfg.d_sae - 1
         raise IndexError(f"There is no feature {indices[outside][0]}: the SAE has 0 to {last}.")
     return indices.long()
-
-
-@torch.no_grad()
-def decoder_rows(sae: SAE, indices: Int[Tensor, " n"]) -> Float[Tensor, "n width"]:
-    """What one unit of each of these features adds to the reconstruction."""
-    rows = sae.W_dec[indices]
-    # A TopK SAE may be set to decode along unit rows.
-    unit = getattr(sae.cfg, "rescale_acts_by_decoder_norm", False)
-    return torch.nn.functional.normalize(rows, dim=-1) if unit else rows

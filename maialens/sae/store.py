@@ -1,12 +1,12 @@
 """Activations on disk: a folder of safetensors shards, each holding every hook point."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
@@ -20,7 +20,7 @@ _FINISHED = "finished.json"
 
 def open_store(folder: PathLike) -> dict[str, Activations]:
     """The activations that `collect(..., store=folder)` wrote, by hook name."""
-    folder = Path(folder).expanduser()
+    folder = Path(folder).expanduser().absolute()
     if not (folder / _FINISHED).exists():
         raise FileNotFoundError(
             f"{folder} is not a finished store. Run collect(..., store=...) again."
@@ -36,26 +36,32 @@ def open_store(folder: PathLike) -> dict[str, Activations]:
 def write_store(
     store: PathLike,
     sites: list[Site],
-    dtype: torch.dtype,
+    settings: dict[str, str],
     parts: Iterator[Any],
-    run: Callable[[Any], dict[str, Tensor]],
+    run: Callable[[Iterator[Any]], Iterator[dict[str, Tensor]]],
 ) -> dict[str, Activations]:
     """A shard for each part. Whatever is there already must be of the same positions."""
-    settings = {"sites": {site.hook_name: asdict(site) for site in sites}, "dtype": str(dtype)}
-    folder = claim_folder(store, settings, ["shard-*", _FINISHED])
+    made_by = {"sites": {site.hook_name: asdict(site) for site in sites}} | settings
+    folder = claim_folder(store, made_by, ["shard-*", _FINISHED])
     finished = read_json(folder / _FINISHED)["shards"] if (folder / _FINISHED).exists() else None
     digests: list[str] = []
-    for index, part in enumerate(parts):
-        path = _shard_path(folder, index)
-        digests.append(digest := part.digest)
-        if finished and finished[index : index + 1] != [digest]:
-            raise _other_positions(folder)
-        if path.exists():
-            _opened(folder, index, digest)
-        else:
-            tensors = {name: values.contiguous() for name, values in run(part).items()}
-            with atomic(path) as draft:
-                save_file(tensors, draft, {"positions": digest})
+    running: deque[int] = deque()
+
+    def missing() -> Iterator[Any]:
+        for index, part in enumerate(parts):
+            digests.append(digest := part.digest)
+            if finished and finished[index : index + 1] != [digest]:
+                raise _other_positions(folder)
+            if _shard_path(folder, index).exists():
+                _opened(folder, index, digest)
+            else:
+                running.append(index)
+                yield part
+
+    for shard in run(missing()):
+        index, tensors = running.popleft(), {name: v.contiguous() for name, v in shard.items()}
+        with atomic(_shard_path(folder, index)) as draft:
+            save_file(tensors, draft, {"positions": digests[index]})
     if _shard_path(folder, len(digests)).exists() or digests != (finished or digests):
         raise _other_positions(folder)
     write_json(folder / _FINISHED, {"shards": digests})

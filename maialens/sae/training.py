@@ -1,42 +1,30 @@
-"""Training an SAE with SAE-Lens's trainer, stopping early on CC-AUC.
+"""Training SAEs with SAE-Lens's trainer: one, or several from one pass over the activations.
 
 1. Activations are centred and scaled to unit spread, so that settings carry between hook points.
-2. At each check the SAE is exported as it would be saved, with that scaling folded into its
+2. At each check an SAE is exported as it would be saved, with that scaling folded into its
    weights, and the export is what is scored.
 3. The best export is returned. It reads raw activations, and needs nothing from maialens.
 """
 
-import shutil
-import tempfile
-import zlib
-from dataclasses import asdict
+from collections import defaultdict
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from jaxtyping import Bool, Float
-from sae_lens import SAE, TrainingSAE
-from sae_lens.config import SAETrainerConfig
-from sae_lens.training.sae_trainer import SAETrainer
-from safetensors.torch import load_file, save_file
-from torch import Tensor
+from sae_lens import SAE
 
-from maialens.files import PathLike, atomic, format_stamp
-from maialens.folders import claim_folder
+from maialens.cluster import Cluster
+from maialens.files import PathLike
 from maialens.hooks.staged import default_device
-from maialens.measure.auc import cc_auc
 from maialens.progress import progress_bar
 from maialens.sae.activations import Activations
-from maialens.sae.architectures import untrained_sae
 from maialens.sae.config import SAETraining
-from maialens.sae.features import position_features
-from maialens.sae.saved import load_sae, save_sae
+from maialens.sae.trainee import Data, Trainee, Validation
 
-_CHECKPOINTS = "step-" + "[0-9]" * 9
-
-Validation = tuple[Activations, Bool[np.ndarray, "position concept"]]
+Device = str | torch.device | None
+Job = tuple[SAETraining, Path | None]
 
 
 def train_sae(
@@ -45,7 +33,7 @@ def train_sae(
     *,
     validation: Validation | None = None,
     checkpoints: PathLike | None = None,
-    device: str | torch.device | None = None,
+    device: Device = None,
     progress: bool = True,
 ) -> SAE[Any]:
     """Train an SAE. Its `cfg.metadata` says where it belongs, and holds its training `history`.
@@ -55,100 +43,65 @@ def train_sae(
             stops when CC-AUC no longer improves, and the best SAE is returned; else the last.
         checkpoints: A folder from which an interrupted call resumes, to the same result.
     """
-    cfg = cfg or SAETraining()
-    if validation and validation[0].site != activations.site:
-        raise ValueError(
-            f"Validation is from {validation[0].site}, training from {activations.site}."
-        )
-    mean, spread = activations.moments()
-    if not spread > 1e-6 * mean.norm():
-        raise ValueError(f"The activations at {activations.site.hook_name} do not vary.")
-    made_by = {"training": asdict(cfg), "data": activations.digest()}
-    metadata = asdict(activations.site) | made_by | {"spread": spread} | format_stamp()
-    trainer = _trainer(untrained_sae(cfg, len(mean), metadata).to(default_device(device)), cfg)
-
-    best, folder = None, None
-    if checkpoints is not None:
-        held_out = validation and [validation[0].digest(), zlib.crc32(validation[1].tobytes())]
-        folder = claim_folder(checkpoints, metadata | {"validation": held_out}, [_CHECKPOINTS])
-        best = _resume(trainer, folder)
-    history = best.cfg.metadata.history if best is not None else []
-    batches = islice(activations.batches(cfg.batch_size, cfg.seed), trainer.n_training_steps, None)
-    trainer.data_provider = ((batch - mean) / spread for batch in batches)
-
-    title = f"Training on {activations.site.hook_name}"
-    with progress_bar(title, cfg.steps - trainer.n_training_steps, "step", show=progress) as bar:
-        while trainer.n_training_steps < cfg.steps and _checks_since_best(history) < cfg.patience:
-            check = _train(trainer, min(cfg.check_every, cfg.steps - trainer.n_training_steps), bar)
-            exported = _export(trainer.sae, mean, spread)
-            if validation:
-                check["cc_auc"] = cc_auc(
-                    position_features(exported, validation[0].load()), validation[1]
-                )
-            history.append(check)
-            if best is None or _checks_since_best(history) == 0:
-                best = exported
-                best.cfg.metadata.step = check["step"]
-            best.cfg.metadata.history = history
-            if folder:
-                _checkpoint(trainer, best, folder)
-    return best
+    job = (cfg or SAETraining(), None if checkpoints is None else Path(checkpoints))
+    return _train(Data.of(activations, validation), [job], device, progress)[0]
 
 
-def _trainer(sae: TrainingSAE[Any], cfg: SAETraining) -> SAETrainer[Any, Any]:
-    settings = SAETrainerConfig(
-        total_training_samples=cfg.steps * cfg.batch_size,
-        train_batch_size_samples=cfg.batch_size,
-        lr=cfg.lr,
-        lr_end=cfg.lr,
-        lr_decay_steps=cfg.steps // 5,
-        dead_feature_window=200,
-        device=str(sae.device),
-    )
-    return SAETrainer(settings, sae, iter(()))
+def train_saes(
+    activations: Activations,
+    cfgs: Sequence[SAETraining],
+    *,
+    validation: Validation | None = None,
+    checkpoints: PathLike | None = None,
+    device: Device = None,
+    cluster: Cluster | None = None,
+    progress: bool = True,
+) -> list[SAE[Any]]:
+    """What `train_sae` gives for each of several settings.
 
+    Those with the same `batch_size` and `seed` share one pass over the activations.
 
-def _train(trainer: SAETrainer[Any, Any], n_steps: int, bar: Any) -> dict[str, float]:
-    # `fit` cannot stop early, and calls an evaluator only for wandb. This is its loop.
-    total = torch.tensor(0.0)
-    with torch.enable_grad():
-        for batch in islice(trainer.data_provider, n_steps):
-            trainer.maybe_reset_sparsity()
-            total = total + trainer.step(batch).loss.detach()
-            trainer.n_training_steps += 1
+    Args:
+        checkpoints: A folder, in which the SAEs' own are numbered from 0.
+        cluster: From `ray_cluster`: each SAE is a task. Its workers must reach a store and
+            `checkpoints` at the same paths.
+    """
+    data = Data.of(activations, validation)
+    root = None if checkpoints is None else Path(checkpoints).expanduser().resolve()
+    jobs = [(cfg, root and root / str(index)) for index, cfg in enumerate(cfgs)]
+    if cluster is None:
+        return _train(data, jobs, device, progress)
+    saes = []
+    with progress_bar("Training SAEs", len(jobs), "SAE", show=progress) as bar:
+        for sae in cluster.map(_on_a_worker, data, jobs):
+            saes.append(sae.to(default_device(device)))
             bar.update()
-    if not total.isfinite():
-        raise ValueError(f"The loss was not finite by step {trainer.n_training_steps}. Lower lr.")
-    return {"step": trainer.n_training_steps, "loss": total.item() / n_steps}
+    return saes
 
 
-def _checks_since_best(history: list[dict[str, float]]) -> int:
-    scores = [check["cc_auc"] for check in history if "cc_auc" in check]
-    return len(scores) - 1 - int(np.argmax(scores)) if scores else 0
+def _on_a_worker(data: Data, job: Job) -> SAE[Any]:
+    return _train(data, [job], None, progress=False)[0].to("cpu")
 
 
-def _export(sae: TrainingSAE[Any], mean: Float[Tensor, " width"], spread: float) -> SAE[Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        sae.save_inference_model(folder)
-        exported = load_sae(folder, sae.device)
-    identity = torch.eye(len(mean))
-    exported.fold_activation_whitening(mean, identity / spread, identity * spread)
-    return exported
-
-
-def _checkpoint(trainer: SAETrainer[Any, Any], best: SAE[Any], folder: Path) -> None:
-    earlier = list(folder.glob(_CHECKPOINTS))
-    with atomic(folder / f"step-{trainer.n_training_steps:09}") as partial:
-        trainer.save_trainer_state(partial)
-        save_file(trainer.sae.state_dict(), partial / "weights.safetensors")
-        save_sae(best, partial / "best")
-    for path in earlier:
-        shutil.rmtree(path)
-
-
-def _resume(trainer: SAETrainer[Any, Any], folder: Path) -> SAE[Any] | None:
-    if (latest := max(folder.glob(_CHECKPOINTS), default=None)) is None:
-        return None
-    trainer.sae.load_state_dict(load_file(latest / "weights.safetensors"))
-    trainer.load_trainer_state(latest)
-    return load_sae(latest / "best", trainer.sae.device)
+def _train(data: Data, jobs: list[Job], device: Device, progress: bool) -> list[SAE[Any]]:
+    device = default_device(device)
+    trainees = [Trainee(data, cfg, folder, device) for cfg, folder in jobs]
+    passes = defaultdict(list)
+    for trainee in trainees:
+        if not trainee.finished:
+            passes[trainee.cfg.batch_size, trainee.cfg.seed].append(trainee)
+    mean, title = data.mean.to(device), f"Training on {data.activations.site.hook_name}"
+    for (batch_size, seed), group in passes.items():
+        steps = range(min(t.n_steps for t in group), max(t.cfg.steps for t in group))
+        batches = islice(data.activations.batches(batch_size, seed, device), steps.start, None)
+        with progress_bar(title, len(steps), "step", show=progress) as bar:
+            for step, batch in zip(steps, batches, strict=False):
+                scaled = (batch - mean) / data.spread
+                for trainee in group:
+                    # One that resumed further on waits for the others.
+                    if trainee.n_steps == step and not trainee.finished:
+                        trainee.step(scaled)
+                bar.update()
+                if all(trainee.finished for trainee in group):
+                    break
+    return [trainee.best for trainee in trainees]

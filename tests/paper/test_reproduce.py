@@ -16,8 +16,8 @@ from maialens.paper.reproduce import reproduce
 from maialens.paper.settings import Settings
 from maialens.paper.sources import Sources
 from maialens.paper.threat_features import find_threat_features
-from tests.board.test_concepts import threatened
 from tests.helpers import close, in_process, mirrored_move, pgn_of, random_game, shared_file
+from tests.naive import threatened
 
 TOY = Settings(
     n_sae_positions=2500,

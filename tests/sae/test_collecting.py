@@ -35,7 +35,7 @@ def test_collected_activations_are_the_caches(model, many, tmp_path, stored):
     close(pooled[HOOKS[1]].load(), cache[HOOKS[1]].mean((2, 3)))
     close(apart[HOOKS[1]].load(), cache[HOOKS[1]].permute(0, 2, 3, 1))
     rows = cache[HOOKS[0]].flatten(0, 1)
-    mean, spread = apart[HOOKS[0]].moments()
+    mean, spread, _ = apart[HOOKS[0]].summary()
     close(mean, rows.mean(0))
     close(spread, rows.var(0, correction=0).mean().sqrt())
 

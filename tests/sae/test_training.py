@@ -17,7 +17,7 @@ from maialens import (
     save_sae,
     train_sae,
 )
-from maialens.sae import training
+from maialens.sae import trainee
 from maialens.sae.activations import Site
 from maialens.sae.architectures import untrained_sae
 from maialens.sae.config import Architecture
@@ -96,12 +96,12 @@ def test_our_loop_is_sae_lenss_fit():
         SAETraining("topk", k=3, steps=30, batch_size=32, check_every=7),
         planted()[0],
     )
-    mean, spread = activations.moments()
-    trainer = training._trainer(untrained_sae(cfg, 16, {}), cfg)
+    mean, spread, _ = activations.summary()
+    trainer = trainee.trainer_for(untrained_sae(cfg, 16, {}), cfg)
     trainer.data_provider = ((batch - mean) / spread for batch in activations.batches(32, cfg.seed))
     close(
         train_sae(activations, cfg, device="cpu").W_dec,
-        training._export(trainer.fit(), mean, spread).W_dec,
+        trainee.export(trainer.fit(), mean, spread).W_dec,
         0,
     )
 
@@ -109,7 +109,7 @@ def test_our_loop_is_sae_lenss_fit():
 def test_training_stops_after_its_patience_and_keeps_the_best(monkeypatch):
     scores, seen = iter([0.6, 0.7, 0.65, 0.9, 0.9, 0.8, 0.85, 0.99]), []
     monkeypatch.setattr(
-        training, "cc_auc", lambda features, _: seen.append(features) or next(scores)
+        trainee, "cc_auc", lambda features, _: seen.append(features) or next(scores)
     )
     validation = planted(100, seed=1)
     sae = train_sae(

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from itertools import chain, repeat, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -34,13 +35,16 @@ class Chunk(NamedTuple):
 
 
 def read_chunks(
-    files: list[tuple[str, Iterator[Record]]], rules: GameFilter, max_positions: int | None
+    files: list[tuple[str, Iterator[Record]]],
+    rules: GameFilter,
+    max_positions: int | None,
+    interleave: bool,
 ) -> Iterator[Chunk]:
     """What `rules` keep. Raises if that is nothing, and warns once if anything was malformed."""
     report, n_yielded = rules.report, 0
     pending: list[Kept] = []
     try:
-        for kept in _kept(files, rules, max_positions):
+        for kept in _kept(_records(files, interleave), rules, max_positions):
             pending.append(kept)
             n_pending = report.positions - n_yielded
             if len(pending) >= _RECORDS_PER_CHUNK and n_pending >= _POSITIONS_PER_CHUNK:
@@ -59,23 +63,29 @@ def read_chunks(
     _warn_of_faults(report)
 
 
+def _records(
+    files: list[tuple[str, Iterator[Record]]], interleave: bool
+) -> Iterator[tuple[str, Record]]:
+    named = [zip(repeat(name), records) for name, records in files]
+    return filter(None, chain.from_iterable(zip_longest(*named) if interleave else named))
+
+
 def _kept(
-    files: list[tuple[str, Iterator[Record]]], rules: GameFilter, max_positions: int | None
+    records: Iterator[tuple[str, Record]], rules: GameFilter, max_positions: int | None
 ) -> Iterator[Kept]:
     if max_positions is not None and max_positions < 1:
         raise ValueError(f"max_positions={max_positions} keeps nothing. Pass None for no limit.")
     report = rules.report
-    for name, records in files:
-        for record in records:
-            kept = rules.keep(record, name)
-            if max_positions and (excess := report.positions - max_positions) > 0:
-                kept[np.flatnonzero(kept)[-excess:]] = False
-                report.positions = max_positions
-                report.skipped_positions["past max_positions"] += excess
-            if kept.any():
-                yield record, kept
-            if report.positions == max_positions:
-                return
+    for name, record in records:
+        kept = rules.keep(record, name)
+        if max_positions and (excess := report.positions - max_positions) > 0:
+            kept[np.flatnonzero(kept)[-excess:]] = False
+            report.positions = max_positions
+            report.skipped_positions["past max_positions"] += excess
+        if kept.any():
+            yield record, kept
+        if report.positions == max_positions:
+            return
 
 
 def _chunk(kept: list[Kept], rules: GameFilter) -> Chunk:

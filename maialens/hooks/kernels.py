@@ -1,0 +1,87 @@
+"""Faster ways to the same products, for fp32 on a CPU when no gradient is wanted.
+
+Nothing is kept between calls, so they follow weights that have been edited.
+"""
+
+from functools import cache
+
+import torch
+import torch.nn.functional as F
+from einops import einsum
+from jaxtyping import Float
+from torch import Tensor, nn
+
+# With AVX-512, oneDNN's products are so much faster than MKL's on AMD's processors that the
+# plain convolution wins too. With AVX2, oneDNN is ahead only for a few rows.
+_CPU = torch.backends.cpu.get_cpu_capability()
+_FEW_ROWS, _LARGE_MATRIX = 32, 2**19
+_WIDE, _BOARDS_AT_ONCE = 192, 64
+_POINTS = (0, 1, -1, 2, -0.5)
+
+
+def is_plain_inference(x: Tensor, layer: nn.Module) -> bool:
+    weights = list(layer.parameters())
+    wants_gradient = torch.is_grad_enabled() and any(t.requires_grad for t in (x, *weights))
+    in_fp32 = x.dtype == weights[0].dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return x.is_cpu and in_fp32 and not wants_gradient
+
+
+def linear(x: Float[Tensor, "*batch n_in"], layer: nn.Linear) -> Float[Tensor, "*batch n_out"]:
+    pays = _CPU == "AVX512" or (_CPU == "AVX2" and x.shape[:-1].numel() <= _FEW_ROWS)
+    if pays and layer.weight.numel() >= _LARGE_MATRIX and torch.backends.mkldnn.is_available():
+        product = torch.ops.mkldnn._linear_pointwise
+        return product(x.contiguous(), layer.weight, layer.bias, "none", [], "")
+    return F.linear(x, layer.weight, layer.bias)
+
+
+def convolve(
+    x: Float[Tensor, "batch n_in 8 8"],
+    weight: Float[Tensor, "n_out n_in 3 3"],
+    bias: Float[Tensor, " n_out"],
+) -> Float[Tensor, "batch n_out 8 8"]:
+    if _CPU == "AVX2" and min(weight.shape[:2]) >= _WIDE and len(x) >= _BOARDS_AT_ONCE:
+        return winograd(x, weight).add_(bias[:, None, None])
+    return F.conv2d(x, weight, bias, padding=1)
+
+
+def winograd(
+    x: Float[Tensor, "batch n_in 8 8"], weight: Float[Tensor, "n_out n_in 3 3"]
+) -> Float[Tensor, "batch n_out 8 8"]:
+    """A padded 3x3 convolution by F(4x4, 3x3) (Lavin and Gray, 2016), in three matrix products.
+
+    A board is four tiles. Each becomes 36 numbers per channel, where the convolution is a plain
+    product over channels: 144 of them for a board, instead of 576.
+    """
+    to_points, filter_to_points, to_board = _transforms()
+    n_out, n_in = weight.shape[:2]
+    filters = (filter_to_points @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(36, n_out, n_in)
+    squares, out = x.permute(0, 2, 3, 1).reshape(-1, 64, n_in), x.new_empty(len(x), 64, n_out)
+    n_parts = len(x) // _BOARDS_AT_ONCE or 1
+    most = -(-len(x) // n_parts)
+    # In pieces that stay in the processor's cache.
+    before, after = x.new_empty(most, 144, n_in), x.new_empty(most, 144, n_out)
+    for part, result in zip(squares.tensor_split(n_parts), out.tensor_split(n_parts), strict=True):
+        n = len(part)
+        torch.bmm(to_points.expand(n, -1, -1), part, out=before[:n])
+        by_point = [tiles[:n].view(4 * n, 36, -1).transpose(0, 1) for tiles in (before, after)]
+        torch.bmm(by_point[0], filters.mT, out=by_point[1])
+        torch.bmm(to_board.expand(n, -1, -1), after[:n], out=result)
+    return out.view(-1, 8, 8, n_out).permute(0, 3, 1, 2)
+
+
+@cache
+def _transforms() -> tuple[Float[Tensor, "144 64"], Float[Tensor, "36 9"], Float[Tensor, "64 144"]]:
+    def evaluation(n_terms: int) -> Tensor:
+        """A polynomial's values at the points, and at infinity."""
+        powers = torch.vander(torch.tensor(_POINTS).double(), n_terms, increasing=True)
+        return torch.cat([powers, torch.eye(n_terms)[-1:]])
+
+    def on_a_board(by_tile: Tensor) -> Tensor:
+        return einsum(by_tile, by_tile, "s p i, t q j -> s t p q i j").reshape(144, 64).float()
+
+    inward, outward = torch.zeros(2, 6, 10).double(), torch.zeros(2, 6, 8).double()
+    for tile, start in enumerate((0, 4)):
+        inward[tile, :, start : start + 6] = evaluation(6).inverse().T
+        outward[tile, :, start : start + 4] = evaluation(4)
+    for_filters = torch.kron(evaluation(3), evaluation(3)).float()
+    return on_a_board(inward[..., 1:-1]), for_filters, on_a_board(outward).T.contiguous()

@@ -1,0 +1,113 @@
+"""Time each job beside its baseline, in turns, and check that the answers agree.
+
+make bench ARGS="forward one"
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+import maialens as ml
+from tests.benchmarks.jobs import Jobs
+from tests.benchmarks.timing import compare
+from tests.helpers import SHARED
+
+TARGETS = {
+    "forward": 1.5,
+    "bf16": 3,
+    "one": 1.2,
+    "levels": 4,
+    "steering": 100,
+    "patching": 5,
+    "patching_many": 5,
+    "auc": 400,
+    "reading": 5,
+    "labelling": 10,
+    "caching": 1.3,
+}
+
+
+def lacking(name, args):
+    if name == "reading" and not args.games.exists():
+        return "needs --games, a Lichess PGN with clocks"
+    native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    if name == "bf16" and args.device == "cpu" and not native:
+        return "needs a CPU with bf16"
+    return None
+
+
+def fastest(work):
+    def seconds():
+        start = time.perf_counter()
+        work().sum().item()
+        return time.perf_counter() - start
+
+    return min(seconds() for _ in range(6))
+
+
+def limit(jobs):
+    """The forward pass's rate, by the official network's operations, beside a bare product's."""
+    batch = jobs.model.to_tokens(jobs.some(256))
+    with FlopCounterMode(display=False) as counter:
+        jobs.official(*jobs.tensors(batch))
+    with FlopCounterMode(display=False) as own:
+        jobs.model(batch)
+    seconds = fastest(lambda: jobs.model(batch).value)
+    n = 2048 if jobs.device == "cpu" else 8192
+    square = torch.randn(n, n, device=jobs.device)
+    return (
+        f"Forward: {len(batch) / seconds:,.0f} positions/s, doing "
+        f"{own.get_total_flops() / seconds / 1e9:,.0f} GFLOP/s; "
+        f"{counter.get_total_flops() / seconds / 1e9:,.0f} by the official network's count. "
+        f"A {n:,}-square product: {2 * n**3 / fastest(lambda: square @ square) / 1e9:,.0f}."
+    )
+
+
+def agreement(positions, device):
+    exact, fast = (
+        ml.HookedMaia.from_pretrained("mini", device, precision=precision)(positions).top_index
+        for precision in ("fp32", "bf16")
+    )
+    share = (exact == fast).float().mean()
+    return f"mini has the same top move in bf16 in {share:.1%} of {len(positions):,} positions."
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", default=[*TARGETS, "limit"], help=", ".join(TARGETS))
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--scale", type=float, default=1, help="of the numbers of positions")
+    parser.add_argument(
+        "--games", type=Path, default=SHARED / "chess" / "games-with-clocks.pgn.zst"
+    )
+    args = parser.parse_args()
+
+    # The baselines get exact fp32 convolutions too, or the answers would not agree.
+    torch.backends.cudnn.conv.fp32_precision = "ieee"
+    jobs = Jobs(args.device, args.games, args.scale)
+    print(f"torch {torch.__version__} on {args.device}, {torch.get_num_threads()} threads")
+    print("| job | size | ours | baseline | ratio | target | our memory | baseline's |")
+    for name in args.jobs:
+        if name == "limit":
+            print(limit(jobs))
+        elif reason := lacking(name, args):
+            print(f"| {name} | {reason} |")
+        else:
+            job = getattr(jobs, name)()
+            (ours, our_memory), (theirs, their_memory) = compare(job, args.rounds, args.device)
+            theirs /= job.baseline_share
+            print(
+                f"| {name} | {job.size} | {ours:,.3f} s | {theirs:,.3f} s | {theirs / ours:,.2f} "
+                f"| {TARGETS[name]} | {our_memory / 1e6:,.0f} MB | {their_memory / 1e6:,.0f} MB |",
+                flush=True,
+            )
+    if "bf16" in args.jobs and not lacking("bf16", args):
+        print(agreement(jobs.positions[:8192], args.device))
+
+
+if __name__ == "__main__":
+    main()
