@@ -3,18 +3,26 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from maialens.cluster import Cluster, ray_cluster
 from maialens.downloads import DownloadError
+
+# Written out, since importing the experiments takes seconds.
+EXPERIMENT_NAMES = (
+    *("training", "concepts", "squares", "levels", "maia1"),
+    *("boosting", "suppression", "controls", "side_effects", "grid"),
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     try:
         args.run(args)
-    except (ValueError, OSError, MemoryError, DownloadError) as error:
+    except (ValueError, KeyError, OSError, MemoryError, DownloadError) as error:
         print(f"maialens: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
@@ -28,7 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=version("maialens"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    about = "run the paper's steering experiment, and write a report"
+    about = "run the paper's experiments with their controls, and write a report"
     reproduce = commands.add_parser("reproduce", help=about, description=about)
     reproduce.set_defaults(run=_reproduce)
     add = reproduce.add_argument
@@ -37,7 +45,28 @@ def _parser() -> argparse.ArgumentParser:
     add("--evals", metavar="FILE", help="best moves in Lichess's format; else Stockfish is asked")
     add("--depth", type=int, default=8, help="Stockfish's depth; default: %(default)s")
     add("--seed", type=int, default=0, help="for the split, the SAEs and the random features")
+    add(
+        "--protocol", choices=("default", "paper", "authors"), default="default", help="of steering"
+    )
+    add("--full", action="store_true", help="the paper's sizes and Maia-2's filter; needs --games")
+    add("--only", nargs="+", metavar="NAME", help=f"some of: {' '.join(EXPERIMENT_NAMES)}")
+    add("--estimate", action="store_true", help="say how long it would take, and stop")
+    add("--maia1", metavar="DIR", help="the nine Maia-1 files, to compare with")
     _add_run_options(reproduce)
+    _add_ray_option(reproduce)
+
+    about = "stream games into a store of activations, for training SAEs"
+    collect = commands.add_parser("collect", help=about, description=about)
+    collect.set_defaults(run=_collect)
+    add = collect.add_argument
+    add("--out", required=True, metavar="DIR")
+    add("--model", default="mini", help="a name, a file or a folder")
+    add("--hooks", nargs="+", metavar="NAME", help="default: the last residual stream")
+    add("--per-token", action="store_true", help="keep each token or square, not their mean")
+    add("--fp16", action="store_true", help="store them at half the size")
+    add("--positions", type=int, help="at most; by default all")
+    _add_run_options(collect)
+    _add_ray_option(collect)
 
     about = "write a browser for an SAE's features, as static HTML"
     features = commands.add_parser("features", help=about, description=about)
@@ -65,6 +94,15 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     _add_read_options(parser)
 
 
+def _add_ray_option(parser: argparse.ArgumentParser) -> None:
+    about = "collect and train on Ray: 'local', 'auto' or a cluster's address"
+    parser.add_argument("--ray", metavar="ADDRESS", help=about)
+
+
+def _cluster(args: argparse.Namespace) -> AbstractContextManager[Cluster | None]:
+    return ray_cluster(args.ray) if args.ray else nullcontext()
+
+
 def _add_read_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading games and positions").add_argument
     add("--elo", type=int, help="the rating of players for whom the files have none")
@@ -80,24 +118,52 @@ def _read_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _reproduce(args: argparse.Namespace) -> None:
-    from maialens.paper.reproduce import reproduce
+    from maialens.paper.reproduce import estimate, reproduce
     from maialens.paper.settings import Settings
 
-    options = {
-        "device": args.device,
-        "settings": Settings(seed=args.seed, engine_depth=args.depth),
-        **_read_options(args),
-    }
-    results = reproduce(args.out, args.model, args.games, args.evals, **options)
-    steering = results["steering"]
-    print(f"{results['model']['name']}, {steering['n_positions']} held-out positions:")
-    for key, label in (("feature", "the square's feature"), ("random", "a random feature")):
-        effect = steering[key]
-        print(
-            f"  {label:20} fixes {effect['fixed']:.0%} of wrong moves, keeps {effect['kept']:.0%} "
-            f"of right ones; transition {effect['shift']:+.2f} levels earlier"
-        )
+    settings = (Settings.full if args.full else Settings)(
+        seed=args.seed, engine_depth=args.depth, protocol=args.protocol
+    )
+    given = (args.out, args.model, args.games, args.evals)
+    options = {"settings": settings, "only": args.only, "maia1": args.maia1, "device": args.device}
+    if args.estimate:
+        print(estimate(*given, **options, **_read_options(args)))
+        return
+    with _cluster(args) as cluster:
+        results = reproduce(*given, cluster=cluster, **options, **_read_options(args))
+    if boosting := results.get("boosting"):
+        print(f"{results['model']['name']}, {boosting['n_positions']} held-out positions:")
+        for key, label in (("feature", "the square's feature"), ("random", "a random feature")):
+            fixed, kept, shift = (effect["mean"] for effect in boosting[key].values())
+            print(
+                f"  {label:20} fixes {fixed:.0%} of wrong moves, keeps {kept:.0%} of right ones; "
+                f"transition {shift:+.2f} levels earlier"
+            )
     print(f"Report: {Path(args.out, 'report.html')}")
+
+
+def _collect(args: argparse.Namespace) -> None:
+    import torch
+
+    import maialens as ml
+
+    model = ml.load_model(args.model, args.device)
+    hooks, games = args.hooks or model.residual_streams[-1], args.games or ml.bundled_games()
+    stream = ml.Positions.stream(
+        games, max_positions=args.positions, interleave=True, progress=False, **_read_options(args)
+    )
+    dtype = torch.float16 if args.fp16 else torch.float32
+    with _cluster(args) as cluster:
+        stored = ml.collect(
+            model,
+            stream,
+            hooks,
+            pooled=not args.per_token,
+            store=args.out,
+            dtype=dtype,
+            cluster=cluster,
+        )
+    print(*stored.values(), f"Open them with maialens.open_store({args.out!r}).", sep="\n")
 
 
 def _features(args: argparse.Namespace) -> None:

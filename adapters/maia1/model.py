@@ -99,6 +99,7 @@ class HookedMaia1(ChessModel[Maia1Batch, Maia1Output]):
     """One Maia-1 network. It reads a position's history, if any, and never its ratings."""
 
     names: ClassVar[tuple[str, ...]] = tuple(released.SHA256)
+    endings: ClassVar[tuple[str, ...]] = (".pb.gz",)
     batch_type = Maia1Batch
     default_elo = 1500
     policy_places: Tensor

@@ -73,12 +73,10 @@ class SkillSweep:
 
     def is_transitional(self, best_moves: MoveSets) -> Result:
         """1 where the top move is wrong below some level, and right from there up."""
-        right = self.measure(metrics.best_move_rate(best_moves))
-        point = transition_points(right).data
-        clean_step = (
-            (right.data.sum("level") == N_LEVELS - point) & (point > 0) & (point < N_LEVELS)
-        )
-        return Result(clean_step.astype(float).rename("transitional"))
+        right = self.measure(metrics.best_move_rate(best_moves)).data.sortby("level")
+        steps = right.diff("level")
+        one_step_up = (steps >= 0).all("level") & (steps > 0).any("level")
+        return Result(one_step_up.astype(float).rename("transitional"))
 
     def is_monotonic(self, best_moves: MoveSets) -> Result:
         """1 where the probability of these moves never falls as the level rises."""

@@ -13,11 +13,11 @@ from maialens.model.maia import HookedMaia
 def load_model(name: str, device: str | torch.device | None = None) -> HookedModel[Any, Any]:
     """`"mini"`, `"rapid"`, `"blitz"`, or a name that an adapter knows, such as `"maia-1500"`.
 
-    A file or a folder is taken for Maia-2's.
+    A file or a folder is taken for Maia-2's, unless its ending is another model's.
     """
     kinds = [HookedMaia, *(entry.load() for entry in entry_points(group="maialens.models"))]
     for kind in kinds:
-        if name in kind.names:
+        if name in kind.names or name.endswith(getattr(kind, "endings", ())):
             return kind.from_pretrained(name, device=device)
     if Path(name).expanduser().exists():
         return HookedMaia.from_pretrained(name, device)

@@ -18,6 +18,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from maialens import Evaluation, HookedMaia, Positions, concepts, label_concepts, skill_sweep
+from maialens.board.vocabulary import N_MOVES
 
 _MY_PIECES = concepts.PIECE_CONCEPTS[: 6 * 64]
 _AT_ONCE = 2048
@@ -37,19 +38,30 @@ class Cases:
     def __getitem__(self, rows: Any) -> Self:
         return type(self)(self.positions[rows], self.square[rows], self.best[rows])
 
+    def to_rows(self) -> list[dict[str, Any]]:
+        rows = self.positions.to_frame().drop(columns=["move", "best_moves"]).to_dict("records")
+        return [
+            row | {"square": int(square), "best": np.flatnonzero(best).tolist()}
+            for row, square, best in zip(rows, self.square, self.best, strict=True)
+        ]
+
     @classmethod
-    def concat(cls, parts: Sequence[Self]) -> Self:
-        return cls(
-            Positions.concat(part.positions for part in parts),
-            np.concatenate([part.square for part in parts]),
-            np.concatenate([part.best for part in parts]),
+    def from_rows(cls, rows: Sequence[dict[str, Any]]) -> Self:
+        fens, elo, opponent_elo, games, squares = (
+            [row[key] for row in rows]
+            for key in ("board", "active_elo", "opponent_elo", "game_id", "square")
         )
+        best = np.zeros((len(rows), N_MOVES), dtype=bool)
+        for flags, row in zip(best, rows, strict=True):
+            flags[row["best"]] = True
+        positions = Positions.from_fens(fens, elo, opponent_elo, games=games)
+        return cls(positions, np.array(squares, dtype=int), best)
 
 
 def with_threats(positions: Positions) -> Positions:
     """Those in which a piece is threatened. Not the king: every legal move answers a check."""
     threats = label_concepts(positions, concepts.THREATENED_CONCEPTS)
-    return positions[(threats & (_piece_types(positions) != chess.KING)).any(1)]
+    return positions[(threats & (piece_types(positions) != chess.KING)).any(1)]
 
 
 def candidates(model: HookedMaia, positions: Positions) -> Positions:
@@ -95,13 +107,14 @@ def select_cases(
     for reason, passes in filters.items():
         left_out[reason] += int((kept & ~passes).sum())
         kept &= passes
-    return Cases(positions, (overlooked * _piece_types(positions)).argmax(1), best)[kept]
+    return Cases(positions, (overlooked * piece_types(positions)).argmax(1), best)[kept]
 
 
 def _resolved(positions: Positions, moves: Any) -> Bool[np.ndarray, "position 64"]:
     return label_concepts(positions, concepts.NO_LONGER_ATTACKED_CONCEPTS, moves=moves)
 
 
-def _piece_types(positions: Positions) -> Int[np.ndarray, "position 64"]:
+def piece_types(positions: Positions) -> Int[np.ndarray, "position 64"]:
+    """Of the mover's pieces; 0 elsewhere."""
     pieces = label_concepts(positions, _MY_PIECES).reshape(-1, 6, 64)
     return (pieces * np.array(chess.PIECE_TYPES, dtype=np.int8)[:, None]).max(1)

@@ -1,28 +1,22 @@
-"""The paper's steering experiment, from a model and some games to a report."""
+"""The whole paper, from a model and some games to a report."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+import sys
+from collections.abc import Collection, Sequence
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import chess
-import numpy as np
+from maialens.files import PathLike
+from maialens.folders import RECORD, check_folder, claim_folder
+from maialens.paper import study as studies
+from maialens.paper.estimate import expected_time
+from maialens.paper.experiments import EXPERIMENTS, STEERING
+from maialens.paper.study import SEARCH_RECORD, Study, TooFewCasesError
+from maialens.reports import running
 
-from maialens import HookedMaia
-from maialens.files import PathLike, write_json
-from maialens.folders import check_folder, claim_folder
-from maialens.paper.boosting import Boosting, run_boosting
-from maialens.paper.cases import Cases
-from maialens.paper.corpus import Corpus
-from maialens.paper.example import worked_example
-from maialens.paper.report import write_report
-from maialens.paper.settings import Settings
-from maialens.paper.sources import Sources
-from maialens.paper.threat_features import NO_FEATURE, ThreatFeatures, find_threat_features
-
-MIN_GAMES = 5
-"""Fewer games with a case than this, in either part, give no usable choice or interval."""
+_OUTPUTS = (*running.OUTPUTS, *studies.OUTPUTS)
+_TEMPLATE = Path(__file__).parent / "templates" / "paper.html.jinja"
 
 
 def reproduce(
@@ -31,103 +25,63 @@ def reproduce(
     games: str | Path | Sequence[PathLike] = (),
     evals: PathLike | None = None,
     *,
-    device: str | None = None,
-    settings: Settings | None = None,
-    **read_options: Any,
+    only: Collection[str] | None = None,
+    **options: Any,
 ) -> dict[str, Any]:
     """Write `report.html`, `results.json` and `saes/` to a folder, and return the results.
 
+    Called again, it runs only what is missing. The report has all that has finished there.
+
     Args:
         model: Anything that `HookedMaia.from_pretrained` takes.
-        games: Files for `Positions.from_file`. By default, the bundled games.
+        games: Files for `Positions.stream`, which are read side by side. By default, the bundled.
         evals: Best moves in the format of Lichess's evaluations database. Otherwise Stockfish
             is asked.
-        read_options: For `Positions.stream`, such as `elo` or `balance`.
+        only: Names from `maialens.paper.experiments.EXPERIMENTS`.
+        options: `settings`, a `Settings`; `maia1`, a folder with the nine Maia-1 files; `device`;
+            `cluster`, from `ray_cluster`; and the options of `Positions.stream`, such as `elo`.
     """
-    settings = settings or Settings()
-    settings = replace(settings, sae=replace(settings.sae, seed=settings.seed))
-    sources = Sources(
-        [games] if isinstance(games, str | Path) else games,
-        evals,
-        read_options,
-        settings.engine_depth,
-    )
-    maia = HookedMaia.from_pretrained(model, device)
-    made_by = {"model": maia.fingerprint, **sources.identity(), **asdict(settings)}
-    outputs = ["report.html", "results.json", "saes"]
-    check_folder(out, made_by, outputs)
-
-    corpus = Corpus(maia, sources, settings)
-    _require_enough(corpus, corpus.choosing_cases, corpus.held_out_cases)
-    # Claimed only now, so that a run refused for its data leaves the folder free for the next.
-    folder = claim_folder(out, made_by, outputs)
-    features = find_threat_features(maia, corpus.choosing, settings, folder)
-    choosing, held_out = (
-        cases[features.by_square[cases.square] != NO_FEATURE]
-        for cases in (corpus.choosing_cases, corpus.held_out_cases)
-    )
-    _require_enough(corpus, choosing, held_out)
-    boosting = run_boosting(maia, features, choosing, held_out, settings)
-    example = worked_example(maia, features, held_out, boosting)
-
-    n_without_feature = (
-        len(corpus.choosing_cases) + len(corpus.held_out_cases) - len(choosing) - len(held_out)
-    )
-    results = {
+    study = Study(out, model, games, evals, **options)
+    names = _still_to_run(study, only)
+    if study.settings.strict:
+        print(expected_time(study, names), file=sys.stderr, flush=True)
+    folder = claim_folder(out, study.made_by, _OUTPUTS)
+    if set(names) & set(STEERING):
+        _search_first(study)
+    for name in names:
+        running.run_experiment(folder, name, EXPERIMENTS[name], study)
+    about = {
         "maialens_version": version("maialens"),
-        "model": {"name": maia.name, "fingerprint": maia.fingerprint},
-        "data": {
-            **sources.names(),
-            "read": corpus.read_report,
-            "positions": dict(corpus.counts) | {"for_saes": len(corpus.choosing)},
-            "left_out": dict(+corpus.left_out)
-            | {"too few examples to choose the square's feature": n_without_feature},
-        },
-        "settings": asdict(settings),
-        "saes": features.quality,
-        "features": _features_by_square(features),
-        "steering": _steering(boosting, choosing, held_out, settings),
-        "example": example and asdict(example),
+        "model": {"name": study.model.name, "fingerprint": study.model.fingerprint},
+        "data": study.sources.names(),
+        "settings": asdict(study.settings),
     }
-    write_json(folder / "results.json", results)
-    write_report(folder / "report.html", results, boosting)
-    return results
+    return running.write_report(folder, _TEMPLATE, EXPERIMENTS, about)
 
 
-def _require_enough(corpus: Corpus, choosing: Cases, held_out: Cases) -> None:
-    if min(len(set(cases.positions.game)) for cases in (choosing, held_out)) < MIN_GAMES:
-        reasons = "".join(f"\n  {count:,}: {why}" for why, count in (+corpus.left_out).items())
-        raise ValueError(
-            f"Only {len(choosing) + len(held_out)} usable positions, of "
-            f"{corpus.counts['searched']:,} searched, are too few to choose on and to report. "
-            f"In a new folder, give more games, or evaluations that cover them. "
-            f"Candidates left out:{reasons or ' none'}"
-        )
+def estimate(*arguments: Any, only: Collection[str] | None = None, **options: Any) -> str:
+    """How long `reproduce` would take with these arguments. It writes nothing."""
+    study = Study(*arguments, **options)
+    return expected_time(study, _still_to_run(study, only))
 
 
-def _features_by_square(features: ThreatFeatures) -> dict[str, dict[str, float]]:
-    return {
-        chess.square_name(square): {
-            "feature": int(features.by_square[square]),
-            "auc_on_choosing": float(features.auc[square]),
-        }
-        for square in np.flatnonzero(features.by_square != NO_FEATURE).tolist()
-    }
+def _still_to_run(study: Study, only: Collection[str] | None) -> list[str]:
+    check_folder(study.folder, study.made_by, _OUTPUTS)
+    names = running.still_to_run(
+        study.folder, EXPERIMENTS, [only] if isinstance(only, str) else only
+    )
+    if only and "maia1" in names and not study.maia1:
+        raise FileNotFoundError("The experiment maia1 needs the nine networks' folder: --maia1.")
+    return [name for name in names if name != "maia1" or study.maia1]
 
 
-def _steering(
-    boosting: Boosting, choosing: Cases, held_out: Cases, settings: Settings
-) -> dict[str, Any]:
-    effects = {"feature": boosting.feature, "random": boosting.random}
-    return {
-        "n_positions": len(held_out),
-        "n_games": len(set(held_out.positions.game)),
-        "n_choosing_positions": len(choosing),
-        "strength": boosting.strength,
-        **{name: effect.headline(boosting.strength) for name, effect in effects.items()},
-        "by_strength": [
-            {"strength": strength}
-            | {name: effect.headline(strength) for name, effect in effects.items()}
-            for strength in settings.strengths
-        ],
-    }
+def _search_first(study: Study) -> None:
+    """Games without enough cases are refused before any training, and leave the folder free."""
+    try:
+        _ = study.cases
+    except ValueError as error:
+        if isinstance(error, TooFewCasesError):
+            (study.folder / SEARCH_RECORD).unlink()
+        if not any((study.folder / name).exists() for name in _OUTPUTS):
+            (study.folder / RECORD).unlink()
+        raise

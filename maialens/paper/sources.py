@@ -12,7 +12,19 @@ from maialens import (
     bundled_games,
     read_evaluations,
 )
-from maialens.files import PathLike, sample_digest
+from maialens.files import PathLike, cache_folder, sample_digest
+
+_BUNDLED_UNIFORM = bundled_evaluations().with_name("uniform.jsonl.zst")
+
+
+def maia1_files(folder: PathLike | None) -> dict[int, Path]:
+    """The nine networks by level: in a folder, or if all have been downloaded before. Else none."""
+    root = Path(folder).expanduser() if folder else cache_folder() / "models"
+    files = {level: root / f"maia-{1000 + 100 * level}.pb.gz" for level in range(1, 10)}
+    missing = [path for path in files.values() if not path.is_file()]
+    if folder and missing:
+        raise FileNotFoundError(f"There is no file {missing[0]}.")
+    return {} if missing else files
 
 
 class Sources:
@@ -39,13 +51,35 @@ class Sources:
 
     def stream(self, max_positions: int) -> Iterator[Positions]:
         return Positions.stream(
-            self.games, max_positions=max_positions, progress=False, **self.read_options
+            self.games,
+            max_positions=max_positions,
+            interleave=True,
+            progress=False,
+            **self.read_options,
         )
 
-    def evaluate(self, positions: Positions) -> Sequence[Evaluation | None]:
+    def evaluate(self, positions: Positions, uniform: bool = False) -> Sequence[Evaluation | None]:
+        if uniform and self._is_bundled:
+            return read_evaluations(_BUNDLED_UNIFORM, positions)
         if isinstance(self.best_moves, Path):
             return read_evaluations(self.best_moves, positions)
-        return self.best_moves.evaluate(positions, progress=False)
+        return self.best_moves.evaluate(positions, progress=uniform)
+
+    @property
+    def answers_quickly(self) -> bool:
+        return not isinstance(self.best_moves, Path) or self.best_moves.stat().st_size < 2**22
+
+    def uniform_sample(self) -> Positions | None:
+        """Of the bundled games, only this one has evaluations."""
+        return (
+            Positions.from_file(_BUNDLED_UNIFORM, elo=1500, progress=False)
+            if self._is_bundled
+            else None
+        )
+
+    @property
+    def _is_bundled(self) -> bool:
+        return (self.games, self.best_moves) == ([bundled_games()], bundled_evaluations())
 
     def names(self) -> dict[str, str]:
         """For the reader of a report."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,17 +21,21 @@ TEMPLATES = Path(__file__).parent / "templates"
 def render(template: str | Path, **values: Any) -> Markup:
     """A template of this package by name, or any other by its path."""
     path = TEMPLATES / template
+    return Markup(_environment(path.parent).get_template(path.name).render(values))
+
+
+@cache
+def _environment(folder: Path) -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(path.parent),
+        loader=jinja2.FileSystemLoader([folder, TEMPLATES]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {
-        "percent": "{:.0%}".format,
-        "signed": "{:+.2f}".format,
         "count": "{:,}".format,
+        "number": lambda value, spec: "" if value is None else format(value, spec),
     }
-    return Markup(environment.get_template(path.name).render(values))
+    return environment
 
 
 def write_text(path: PathLike, text: str) -> Path:

@@ -7,12 +7,18 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 
 from maialens.files import PathLike
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#666666"
 DARK_SQUARE, LIGHT_SQUARE = "#d9bf9b", "#f4e9d6"
 LINE_COLOURS = (BLUE, ORANGE, "#009e73", "#cc79a7", "#56b4e9", "#e69f00", "#000000")
+AUC_SCALE: dict[str, Any] = {
+    "cmap": mpl.colormaps["viridis"].with_extremes(bad="#e4e4e4"),
+    "vmin": 0.5,
+    "vmax": 1,
+}
 
 # Journals refuse the Type 3 fonts that matplotlib embeds by default.
 _FOR_PAPER: Any = {"pdf.fonttype": 42, "savefig.dpi": 200, "svg.hashsalt": "maialens"}
@@ -39,6 +45,21 @@ def subplots(
     for panel in panels:
         panel.spines[["top", "right"]].set_visible(False)
     return figure, panels
+
+
+def annotated_map(axes: Axes, values: np.ndarray, spec: str) -> None:
+    annotate(axes, axes.imshow(values, cmap="viridis", aspect="auto"), spec)
+
+
+def annotate(axes: Axes, image: AxesImage, spec: str) -> None:
+    """Write each cell's number on a heat map, in a colour that shows."""
+    values = np.ma.filled(image.get_array(), np.nan)
+    for (row, column), value in np.ndenumerate(values):
+        if not np.isnan(value):
+            colour = "white" if sum(image.cmap(image.norm(value))[:3]) < 1.5 else "black"
+            axes.text(
+                column, row, format(value, spec), ha="center", va="center", color=colour, size=9
+            )
 
 
 def saved(figure: Figure, path: PathLike | None) -> Figure:

@@ -1,0 +1,149 @@
+"""How long a reproduction will take: the work that is left, at rates measured here and now."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+import torch
+
+import maialens as ml
+from maialens.paper.experiments import STEERING
+from maialens.paper.steering import LEVELS
+from maialens.paper.study import SEARCH_RECORD, Study
+
+Work = Counter[str]
+"""In units of: positions `read`; positions through the `trunk`, the `blocks` or the `heads`; steps
+of an `sae` or of the `grid` for each of their features; questions to the `engine`."""
+
+# How the search went for mini on Lichess games.
+_SEARCHED_PER_CASE, _THREATENED_SHARE, _CANDIDATE_SHARE = 350, 0.35, 0.025
+_N_TIMED = 128
+
+
+def work_left(study: Study, names: Collection[str]) -> Work:
+    """For some experiments, at most: training may stop early, and the games may run out."""
+    settings, wanted, work = study.settings, set(names), Work()
+    steers, reads = wanted & set(STEERING), wanted & {"concepts", "squares"}
+    n_levels, n_strengths, n_runs = len(LEVELS), len(settings.strengths), settings.n_random_runs
+
+    def run(n_positions: float, levels: float = 1, cells: float = 1) -> None:
+        work["trunk"] += int(n_positions)
+        work["blocks"] += int(n_positions * levels)
+        work["heads"] += int(n_positions * levels * cells)
+
+    def train(folder: Path, hooks: list[str]) -> None:
+        work["read"] += int(settings.n_sae_positions / settings.choosing_share)
+        if not (folder / "activations" / "training" / "finished.json").exists():
+            run(settings.n_sae_positions)
+        for hook in hooks:
+            if not (folder / "saes" / hook).exists():
+                steps = settings.sae.steps - _steps_done(folder / "checkpoints" / hook / "0")
+                work["sae"] += steps * (settings.sae.width or 2 * study.model.cfg.d_model)
+
+    hooks = study.trained.hooks
+    if wanted - {"levels", "maia1"}:
+        train(study.folder, hooks if "training" in wanted else hooks[-1:] * bool(steers or reads))
+    if reads:
+        train(study.folder / "untrained", hooks[-1:])
+        run(2 * (settings.n_held_out + ("squares" in wanted) * 40 * settings.n_per_square))
+    if "grid" in wanted:
+        widths = [width for width in settings.widths for _ in settings.alphas]
+        for index, width in enumerate(widths):
+            done = _steps_done(study.folder / "checkpoints" / "grid" / str(index))
+            work["grid"] += (settings.grid.steps - done) * round(width * study.model.cfg.d_model)
+    if "training" in wanted:
+        run((3 * len(hooks) + 1) * settings.n_all_levels)
+        run(settings.n_all_levels, 1.5 * n_levels, 3)
+    if "levels" in wanted:
+        run(settings.n_all_levels, n_levels)
+        work["engine"] += settings.n_all_levels
+    if steers:
+        searched = study.search.counts["searched"] if (study.folder / SEARCH_RECORD).exists() else 0
+        expected = min(_SEARCHED_PER_CASE * settings.n_cases, settings.max_positions)
+        left = 0 if searched and study.search.read_report else max(expected - searched, 0)
+        work["read"] += left
+        work["engine"] += int(left * _CANDIDATE_SHARE)
+        run(left * _THREATENED_SHARE, 2)
+        run(left * _CANDIDATE_SHARE, n_levels)
+        sweeps = {
+            "boosting": (2.5, n_strengths * (1.5 + n_runs)),
+            "suppression": (2, n_strengths + n_runs),
+            "controls": (7, 4 * n_strengths + 2 * n_runs),
+            "side_effects": (4, 4),
+        }
+        for n_sweeps, n_cells in (sweeps[name] for name in steers):
+            run(settings.n_cases * n_sweeps, n_levels, n_cells / n_sweeps)
+    return +work
+
+
+def seconds_per_unit(study: Study) -> dict[str, float]:
+    """Takes a few seconds, or with the paper's sizes on a CPU about half a minute."""
+    model, settings, chunks = study.model, study.settings, []
+    rates = {
+        "read": _timed(lambda: chunks.append(next(study.samples.stream(4096)))) / len(chunks[0])
+    }
+    batch, cuts = model.to_tokens(chunks[0][:_N_TIMED]), ["hook_embed", model.residual_streams[-1]]
+    embed, stream = (model(batch, stop_at=cut) for cut in cuts)
+    parts = {
+        "trunk": lambda: model(batch, stop_at=cuts[0]),
+        "blocks": lambda: model(batch, start_at=cuts[0], activation=embed, stop_at=cuts[1]),
+        "heads": lambda: model(batch, start_at=cuts[1], activation=stream + 1).top_index,
+    }
+    rates |= {name: min(map(_timed, [part] * 3)) / len(batch) for name, part in parts.items()}
+
+    noise = ml.Activations.from_tensor(
+        torch.randn(4096, model.cfg.d_model), ml.Site("", True, "", "")
+    )
+    for name in ("sae", "grid"):
+        cfg = getattr(settings, name)
+        n_steps, width = max(2, 16_384 // cfg.batch_size), 2 * model.cfg.d_model
+
+        def train(steps: int, cfg: ml.SAETraining = cfg, width: int = width) -> float:
+            short = replace(cfg, steps=steps, check_every=steps, width=width)
+            return _timed(lambda: ml.train_sae(noise, short, device=model.device, progress=False))
+
+        overhead = min(train(1), train(1))
+        rates[name] = max(train(1 + n_steps) - overhead, 0) / (n_steps * width)
+    asks = isinstance(study.sources.best_moves, ml.Stockfish)
+    # At depth 8, and about twice as long for every two plies more.
+    one_engine = 0.025 * 2 ** ((settings.engine_depth - 8) / 2)
+    return rates | {"engine": asks * one_engine / (psutil.cpu_count(logical=False) or 1)}
+
+
+def expected_time(study: Study, names: Collection[str]) -> str:
+    work = work_left(study, names)
+    rates = seconds_per_unit(study) if work else {}
+    seconds = {kind: amount * rates[kind] for kind, amount in work.items()}
+    total, training = sum(seconds.values()), seconds.get("sae", 0) + seconds.get("grid", 0)
+    return (
+        f"Expected time on this machine alone: about {duration(total)}, of which training SAEs "
+        f"takes {duration(training)}. Run again after an interruption, it resumes."
+    )
+
+
+def duration(seconds: float) -> str:
+    """
+    >>> [duration(seconds) for seconds in (40, 400, 9000, 500_000)]
+    ['40 seconds', '6.7 minutes', '2.5 hours', '5.8 days']
+    """
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.{int(seconds < 10 * length)}f} {unit}"
+    return f"{seconds:.0f} seconds"
+
+
+def _steps_done(checkpoints: Path) -> int:
+    return max(
+        (int(path.name.removeprefix("step-")) for path in checkpoints.glob("step-*")), default=0
+    )
+
+
+def _timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start

@@ -1,0 +1,67 @@
+"""Section 4.3 and figure 6: widths and alphas, by the paper's composite score."""
+
+import shutil
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+import maialens as ml
+from maialens.paper.study import Study
+from maialens.reports.numbers import Numbers, floats
+from maialens.viz import style
+
+
+def run(study: Study) -> Numbers:
+    settings, trained, hook = study.settings, study.trained, study.trained.hooks[-1]
+    widths = [round(factor * study.model.cfg.d_model) for factor in settings.widths]
+    cfgs = [replace(settings.grid, width=w, alpha=a) for w, a in product(widths, settings.alphas)]
+    checkpoints = study.folder / "checkpoints" / "grid"
+    options: dict[str, Any] = {"device": study.model.device, "cluster": study.cluster}
+    saes = ml.train_saes(trained.training[hook], cfgs, checkpoints=checkpoints, **options)
+
+    x, scores = trained.validation[hook].load().to(study.model.device), []
+    for cfg, sae in zip(cfgs, saes, strict=True):
+        features = sae.encode(x)
+        error = ((sae.decode(features) - x) / sae.cfg.metadata.spread).square().sum(1)
+        loss = (error + cfg.alpha * features.sum(1)).mean().item()
+        l0 = features.count_nonzero().item() / len(x)
+        scores.append((loss, ml.cc_auc(features, trained.validation_labels), l0))
+    loss, cc_auc, l0 = np.reshape(np.transpose(scores), (3, len(widths), -1))
+    score = composite(loss, cc_auc)
+    row, column = np.unravel_index(score.argmax(), score.shape)
+    shutil.rmtree(checkpoints)
+    return {
+        "widths": widths,
+        "alphas": settings.alphas,
+        "loss": loss, "cc_auc": cc_auc, "l0": l0, "composite": score,
+        "best": {
+            "width": widths[row],
+            "factor": settings.widths[row],
+            "alpha": settings.alphas[column],
+        },
+    }
+
+
+def composite(loss: np.ndarray, cc_auc: np.ndarray) -> np.ndarray:
+    """The negative loss plus CC-AUC, each scaled over the grid to run from 0 to 1."""
+    first, second = ((x - x.min()) / (np.ptp(x) or 1) for x in (-loss, cc_auc))
+    return first + second
+
+
+def draw(numbers: Numbers) -> dict[str, Any]:
+    figure, panels = style.subplots(4, (3.1, 3.0))
+    shown = {
+        "loss": ("Loss (equation 8)", ".0f"),
+        "cc_auc": ("CC-AUC", ".3f"),
+        "composite": ("Composite score", ".2f"),
+        "l0": ("Active features", ".0f"),
+    }
+    for axes, (key, (title, spec)) in zip(panels, shown.items(), strict=True):
+        style.annotated_map(axes, floats(numbers[key]), spec)
+        axes.set_xticks(range(len(numbers["alphas"])), [f"{a:g}" for a in numbers["alphas"]])
+        axes.set_yticks(range(len(numbers["widths"])), numbers["widths"])
+        axes.set(title=title, xlabel="alpha")
+    panels[0].set_ylabel("features")
+    return {"figure": figure}

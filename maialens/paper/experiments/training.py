@@ -1,0 +1,68 @@
+"""Section 5.1 and figure 2: the SAEs' training, and the model with their reconstructions in."""
+
+from typing import Any
+
+import numpy as np
+
+import maialens as ml
+from maialens.paper import protocols
+from maialens.paper.steering import LEVELS, top_index
+from maialens.paper.study import Study
+from maialens.reports.figures import draw_series
+from maialens.reports.numbers import Numbers, series
+from maialens.viz import style
+
+QUANTILES = np.linspace(0, 1, 21)
+
+
+def run(study: Study) -> Numbers:
+    model, saes, positions = study.model, study.trained.saes, study.samples.held_out
+    edits = {hook: protocols.spliced(sae, study.settings.protocol) for hook, sae in saes.items()}
+    some = positions[: study.settings.n_all_levels]
+    agreement = ml.sweep(
+        model, some, lambda hook: edits[hook], {"hook": list(saes)}, top_index, levels=LEVELS
+    )
+    same = ml.Result((agreement.change().data == 0).astype(float))
+
+    def quantiles(edit: Any) -> np.ndarray:
+        return np.quantile(ml.steer(model, some, edit).win_prob.cpu(), QUANTILES)
+
+    def about(hook: str, sae: Any) -> Numbers:
+        card, history = ml.scorecard(model, sae, some), sae.cfg.metadata.history
+        return {
+            "width": sae.cfg.d_sae,
+            "step_kept": sae.cfg.metadata.step,
+            "history": {key: [check[key] for check in history] for key in history[0]},
+            "l0": card.l0.estimate(),
+            "variance_explained": card.variance_explained.estimate(),
+            "dead": card.dead,
+            "win_prob": quantiles(edits[hook]),
+            "agreement": same.sel(hook=hook).estimate(),
+            "agreement_by_level": series(same.sel(hook=hook), "level"),
+        }
+
+    return {
+        "n_positions": len(some),
+        "by_level": np.bincount(study.samples.choosing.level, minlength=len(LEVELS)),
+        "win_prob": quantiles([]),
+        "saes": {hook: about(hook, sae) for hook, sae in saes.items()},
+    }
+
+
+def draw(numbers: Numbers) -> dict[str, Any]:
+    figure, (loss, quantiles, cc_auc, agreement) = style.subplots(4, (4.8, 3.1), per_row=2)
+    blocks = {f"block {i}": sae for i, sae in enumerate(numbers["saes"].values())}
+    for axes, key, name in ((loss, "loss", "loss"), (cc_auc, "cc_auc", "CC-AUC")):
+        curves = {
+            block: {"label": sae["history"]["step"], "mean": sae["history"][key]}
+            for block, sae in blocks.items()
+        }
+        draw_series(axes, curves, xlabel="step", ylabel=name)
+    lines = {block: {"label": QUANTILES, "mean": sae["win_prob"]} for block, sae in blocks.items()}
+    quantiles.plot(
+        QUANTILES, numbers["win_prob"], color="black", linewidth=1, label="unedited", zorder=3
+    )
+    draw_series(quantiles, lines, xlabel="quantile", ylabel="the mover's win probability")
+    by_level = {block: sae["agreement_by_level"] for block, sae in blocks.items()}
+    draw_series(agreement, by_level, percent=True, xlabel="level", ylabel="same top move")
+    return {"figure": figure}

@@ -1,0 +1,87 @@
+"""Reading games until there are enough cases. What it has found is kept as it goes."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from maialens import HookedMaia, Positions
+from maialens.files import read_json, write_json
+from maialens.paper.cases import Cases, candidates, select_cases, with_threats
+from maialens.paper.samples import Samples
+from maialens.progress import progress_bar
+
+RECURS = "the same board as another"
+_SEARCHED_AT_ONCE = 4096
+
+
+class Search:
+    def __init__(self, model: HookedMaia, samples: Samples, record: Path) -> None:
+        self._model, self._samples, self._record = model, samples, record
+        state = read_json(record) if record.exists() else {}
+        self.counts: Counter[str] = Counter(state.get("counts"))
+        """Positions at each step of the search."""
+        self.left_out: Counter[str] = Counter(state.get("left_out"))
+        """Candidates that did not become cases, by reason."""
+        self.read_report: str | None = state.get("read_report")
+        """Set once the search is over."""
+        self._n_parts: int = state.get("n_parts", 0)
+        self._seen = dict.fromkeys(state.get("seen", ()))
+        self._rows: list[dict[str, Any]] = state.get("cases", [])
+        self._n_held_out = self._count_held_out(Cases.from_rows(self._rows))
+        self._waiting: list[Positions] = []
+
+    def cases(self) -> Cases:
+        """Of all games, held out or not."""
+        if self.read_report is None:
+            self._gather()
+        return Cases.from_rows(self._rows)
+
+    def _gather(self) -> None:
+        n_wanted, chunks = self._samples.settings.n_cases, self._samples.stream()
+        parts = (part for chunk in chunks for part in chunk.batches(_SEARCHED_AT_ONCE))
+        with progress_bar("Finding transitional positions", n_wanted, "position") as bar:
+            for index, part in enumerate(parts):
+                if index == self._n_parts:
+                    self._search(part)
+                if index + 1 == self._n_parts and self._n_held_out >= n_wanted:
+                    break
+                bar.set_postfix(searched=f"{self.counts['searched']:,}", refresh=False)
+                bar.update(min(self._n_held_out, n_wanted) - bar.n)
+            self.read_report = str(part.report)
+            self._judge_waiting()
+            bar.update(min(self._n_held_out, n_wanted) - bar.n)
+
+    def _search(self, positions: Positions) -> None:
+        threatened = with_threats(positions)
+        found = candidates(self._model, threatened)
+        self.counts.update(
+            searched=len(positions), threatened=len(threatened), candidates=len(found)
+        )
+        new_rows = []
+        for row, epd in enumerate(found.epds):
+            if epd not in self._seen:
+                self._seen[epd] = None
+                new_rows.append(row)
+        self.left_out[RECURS] += len(found) - len(new_rows)
+        self._waiting.append(found[new_rows])
+        self._n_parts += 1
+        # A large file of evaluations is read through for each lot, so those lots double in size.
+        n_waiting = sum(map(len, self._waiting))
+        if self._samples.sources.answers_quickly or 2 * n_waiting >= len(self._seen):
+            self._judge_waiting()
+
+    def _judge_waiting(self) -> None:
+        if self._waiting:
+            positions, self._waiting = Positions.concat(self._waiting), []
+            evaluations = self._samples.sources.evaluate(positions)
+            cases = select_cases(self._model, positions, evaluations, self.left_out)
+            self._rows += cases.to_rows()
+            self._n_held_out += self._count_held_out(cases)
+        state = {"counts": self.counts, "left_out": self.left_out, "n_parts": self._n_parts}
+        state |= {"read_report": self.read_report, "seen": list(self._seen), "cases": self._rows}
+        write_json(self._record, state)
+
+    def _count_held_out(self, cases: Cases) -> int:
+        return int(np.sum(self._samples.is_held_out(cases.positions)))

@@ -1,0 +1,1 @@
+"""What reports of experiments share: resumable runs, numbers with intervals, and a page."""

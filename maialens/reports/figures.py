@@ -1,0 +1,36 @@
+"""Drawing the numbers of a report."""
+
+from collections.abc import Mapping
+from itertools import cycle
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from maialens.reports.numbers import Numbers, floats
+from maialens.viz import style
+
+
+def draw_series(
+    axes: Axes, lines: Mapping[str, Numbers], percent: bool = False, **labels: Any
+) -> None:
+    """A line for each `series`, with its band if it has one. `labels` go to `Axes.set`."""
+    for (name, line), colour in zip(lines.items(), cycle(style.LINE_COLOURS)):
+        x, marker = line["label"], "o-" if len(line["label"]) < 25 else "-"
+        axes.plot(x, floats(line["mean"]), marker, color=colour, label=name, markersize=4)
+        if "low" in line:
+            bounds = floats([line["low"], line["high"]])
+            axes.fill_between(x, *bounds, color=colour, alpha=0.18, linewidth=0)
+    axes.set(**labels)
+    if labels.get("xscale") == "log" or len(x) <= 11:
+        axes.set_xticks(x, [label if isinstance(label, str) else f"{label:g}" for label in x])
+        axes.tick_params("x", which="minor", bottom=False, labelbottom=False)
+    if percent:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    if len(lines) > 1:
+        axes.legend(frameon=False, fontsize=9)
+
+
+def draw_baseline(axes: Axes, value: float, label: str) -> None:
+    axes.axhline(value, color=style.GREY, linestyle="--", linewidth=1, label=label)
+    axes.legend(frameon=False, fontsize=9)

@@ -1,0 +1,51 @@
+"""Results as plain numbers for `results.json`, each with its 95% interval by game."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from maialens.measure.result import Result
+
+Numbers = dict[str, Any]
+
+
+def series(result: Result, axis: str) -> Numbers:
+    """For each `label` along an axis: the `mean` over all else, `low`, `high` and `n`."""
+    table = result.summary(over=[other for other in result.axes if other != axis])
+    return {"label": table.index.tolist(), **table.to_dict("list")}
+
+
+def over_runs(result: Result, axis: str) -> Numbers:
+    """`series`, but with Student's interval for the mean over the axis `run`."""
+    means = result.mean([other for other in result.axes if other not in (axis, "run")])
+    n_runs, mean = means.sizes["run"], means.mean("run")
+    margin = stats.t.ppf(0.975, n_runs - 1) * means.std("run", ddof=1, skipna=False) / n_runs**0.5
+    bounds = {"mean": mean, "low": mean - margin, "high": mean + margin}
+    return {"label": means[axis].to_numpy()} | {key: v.to_numpy() for key, v in bounds.items()}
+
+
+def paired(difference: Result) -> Numbers:
+    """A difference's `estimate`, its paired test, and its `sign`: 0 if the interval holds 0."""
+    numbers = difference.estimate()
+    sign = (numbers["low"] > 0) - (numbers["high"] < 0)
+    return numbers | {"p": difference.p_value(), "sign": sign}
+
+
+def plain(value: Any) -> Any:
+    """As JSON can hold it: arrays as lists, and what is undefined as `None`."""
+    if hasattr(value, "to_numpy"):
+        value = value.to_numpy()
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return list(map(plain, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def floats(values: Any) -> np.ndarray:
+    """The reverse of `plain`, for lists of numbers."""
+    return np.array(values, dtype=float)
