@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from importlib.metadata import version
 from pathlib import Path
@@ -20,8 +20,13 @@ EXPERIMENT_NAMES = (
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
+    return run_command(args.run, args)
+
+
+def run_command(command: Callable[[argparse.Namespace], None], args: argparse.Namespace) -> int:
+    """The exit status. What the user can mend is printed as one message."""
     try:
-        args.run(args)
+        command(args)
     except (ValueError, KeyError, OSError, MemoryError, DownloadError) as error:
         print(f"maialens: {error}", file=sys.stderr)
         return 1

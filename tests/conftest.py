@@ -1,4 +1,5 @@
 import importlib.util
+import os
 import shutil
 from pathlib import Path
 
@@ -19,6 +20,11 @@ from tests.helpers import (
 TINY = MaiaConfig(
     n_channels=8, n_cnn_blocks=2, d_model=32, n_heads=3, d_mlp=24, d_skill=6, d_value=16
 )
+
+# Workers that each took every core would only hold one another up.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)

@@ -1,8 +1,10 @@
 import subprocess
 import sys
 
-from maialens import Positions, cli
-from tests.helpers import pgn_of, random_game
+import torch
+
+from maialens import Positions, cli, open_store
+from tests.helpers import close, pgn_of, random_game
 
 
 def test_read_counts_and_lists(tmp_path, capsys):
@@ -31,3 +33,20 @@ def test_the_submodules_among_the_public_names_load_by_themselves():
     subprocess.run(
         [sys.executable, "-c", "from maialens import concepts, edits, metrics, viz"], check=True
     )
+
+
+def test_collect_streams_several_files_into_a_store(tmp_path, mini):
+    files = [tmp_path / f"{seed}.pgn" for seed in range(2)]
+    for seed, path in enumerate(files):
+        path.write_text(pgn_of(random_game(seed, 30)) + pgn_of(random_game(seed + 2, 30)))
+    options = ["--hooks", "pooled", "--fp16", "--positions", "40", "--out", str(tmp_path / "store")]
+    assert cli.main(["collect", "--games", *map(str, files), *options]) == 0
+    stored = open_store(tmp_path / "store")["hook_pooled"]
+    first_of_each = Positions.concat(Positions.from_file(path)[:20] for path in files)
+    assert stored.shards[0]().dtype == torch.float16
+    close(stored.load(), mini.run_with_cache(first_of_each)[1]["pooled"], 5e-3)
+
+
+def test_help_loads_no_numerical_library():
+    script = "import sys, maialens.cli; print({'numpy', 'torch', 'ray'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -1,7 +1,6 @@
 """Othello-GPT (Li et al., 2022; Nanda, Lee and Wattenberg, 2023): the game, and the network."""
 
-from maialens_adapters.othello.config import OthelloConfig
-from maialens_adapters.othello.games import Games
-from maialens_adapters.othello.model import HookedOthello, OthelloOutput
+import lazy_loader
 
-__all__ = ["Games", "HookedOthello", "OthelloConfig", "OthelloOutput"]
+# Names load on first use, from the list in `__init__.pyi`: the rules need no torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

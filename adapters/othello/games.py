@@ -70,6 +70,10 @@ class Games:
         return games
 
     @classmethod
+    def are_legal(cls, tokens: Int[np.ndarray, "game 60"]) -> Bool[np.ndarray, " game"]:
+        return ~cls._played(len(tokens), lambda move, _: tokens[:, move])._illegal().any(1)
+
+    @classmethod
     def from_moves(cls, games: str | Iterable[str | Sequence[str]]) -> Self:
         """From one game or several, each as `"f5d6c3"`, `"F5 D6 C3"` or a list of squares."""
         given = [games] if isinstance(games, str) else games
@@ -161,12 +165,18 @@ class Games:
         game = (tokens.astype(np.uint64) @ _HASH_WEIGHTS >> 1).astype(np.int64)
         return cls(tokens, *(field * (tokens != PADDING) for field in fields), game=game)
 
+    def _options(self) -> ByMove:
+        return np.column_stack([Boards.start(len(self)).legal, self.legal[:, :-1]])
+
+    def _illegal(self) -> Bool[np.ndarray, "game 60"]:
+        return (rules.DISC_OF[self.tokens] & self._options() == 0) & (self.tokens != PADDING)
+
     def _check_legal(self) -> None:
-        options = np.column_stack([Boards.start(len(self)).legal, self.legal[:, :-1]])
-        illegal = (rules.DISC_OF[self.tokens] & options == 0) & (self.tokens != PADDING)
-        if illegal.any():
+        if (illegal := self._illegal()).any():
             row, move = np.argwhere(illegal)[0]
-            names = [rules.SQUARE_NAMES[i] for i in np.flatnonzero(SQUARE & options[row, move])]
+            names = [
+                rules.SQUARE_NAMES[i] for i in np.flatnonzero(SQUARE & self._options()[row, move])
+            ]
             raise IllegalMoveError(
                 int(row),
                 f"move {move + 1}, {rules.TOKEN_NAMES[self.tokens[row, move]]}, is not legal. "

@@ -15,7 +15,7 @@ Written = Iterator[tuple[str, str]]
 _WTB_HEADER, _WTB_RECORD, _WTB_FIRST_MOVE = 16, 68, 8
 _TAGS = re.compile(r'\[\s*(\w+)\s+".*?"\s*\]')
 _COMMENT = re.compile(r"\{[^}]*\}")
-_RESULT = re.compile(r"(?<!\S)(?:\d+\s*[-\u2013]\s*\d+|\*)[\s\x1a]*$")
+_RESULT = re.compile(r"(?<!\S)(?:\d+\s*[-\u2013]\s*\d+|\*)[\s\x1a\ufeff]*$")
 
 
 def read_games(path: PathLike) -> tuple[list[str], list[list[int]]]:
@@ -52,10 +52,14 @@ def _pgn(lines: Iterable[str]) -> Written:
         for index, piece in enumerate(_TAGS.split(line)):
             if index % 2 == 0 and piece.strip():
                 start, moves = start if moves else number, moves + piece
-            if moves and (index % 2 or _RESULT.search(moves)):
+            if moves and (index % 2 or _has_ended(moves)):
                 yield f"the game at line {start}", _RESULT.sub("", _COMMENT.sub(" ", moves))
                 moves = ""
     yield f"the game at line {start}", _COMMENT.sub(" ", moves)
+
+
+def _has_ended(moves: str) -> bool:
+    return moves.rfind("{") <= moves.rfind("}") and bool(_RESULT.search(moves))
 
 
 def _wtb(path: Path) -> Written:

@@ -36,6 +36,8 @@ class ClassProbe:
     names: Sequence[str]
     network: nn.Sequential
     """From raw activations to logits, [..., class, concept]."""
+    spread: float
+    """Of its training activations: the root of their mean variance."""
     accuracy: Result
     """On the held-out games, by `concept`, and by `token` if the labels are."""
 
@@ -44,12 +46,16 @@ class ClassProbe:
         return self.network(vectors.float()).max(-2).indices
 
     @property
-    def directions(self) -> Float[Tensor, "class concept width"]:
-        """For a linear probe: the unit vector along which a class gains on the mean of all."""
+    def weights(self) -> Float[Tensor, "class concept width"]:
+        """Of a linear probe. Only their differences between classes mean anything."""
         if len(self.network) > 2:
             raise ValueError("An MLP probe has no single direction. Train a linear one.")
-        weight = self.network.get_parameter("0.weight").unflatten(0, (len(self.names), -1))
-        return F.normalize(weight - weight.mean(0), dim=-1)
+        return self.network.get_parameter("0.weight").unflatten(0, (len(self.names), -1))
+
+    @property
+    def directions(self) -> Float[Tensor, "class concept width"]:
+        """For a linear probe: the unit vector along which a class gains on the mean of all."""
+        return F.normalize(self.weights - self.weights.mean(0), dim=-1)
 
     def descend(
         self,
@@ -127,9 +133,11 @@ def class_probe_in(
 
     test = held_out_games(batch.game, cfg)
     training = known & ~test.reshape(-1, *[1] * by_token)
-    network = fit_probe(x[training], values[training], cfg, n_classes=len(labels.names))
+    rows = x[training]
+    network = fit_probe(rows, values[training], cfg, n_classes=len(labels.names))
     right = network(x[test].float()).max(-2).indices.cpu().numpy() == values[test]
     axes = ({"token": range(x.shape[1])} if by_token else {}) | {"concept": labels.concepts}
     scores = np.where(known[test, ..., None], right, np.float32("nan"))
     accuracy = Result.of("accuracy", scores, batch.game[test], axes)
-    return ClassProbe(name, runs.model.fingerprint, labels.names, network, accuracy)
+    spread = rows.var(0).mean().sqrt().item()
+    return ClassProbe(name, runs.model.fingerprint, labels.names, network, spread, accuracy)

@@ -2,8 +2,6 @@
 
 import sys
 from collections.abc import Collection, Sequence
-from dataclasses import asdict
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -50,13 +48,8 @@ def reproduce(
         _search_first(study)
     for name in names:
         running.run_experiment(folder, name, EXPERIMENTS[name], study)
-    about = {
-        "maialens_version": version("maialens"),
-        "model": {"name": study.model.name, "fingerprint": study.model.fingerprint},
-        "data": study.sources.names(),
-        "settings": asdict(study.settings),
-    }
-    return running.write_report(folder, _TEMPLATE, EXPERIMENTS, about)
+    about = {"data": study.sources.names()}
+    return running.write_report(folder, _TEMPLATE, EXPERIMENTS, study, about)
 
 
 def estimate(*arguments: Any, only: Collection[str] | None = None, **options: Any) -> str:
@@ -67,9 +60,7 @@ def estimate(*arguments: Any, only: Collection[str] | None = None, **options: An
 
 def _still_to_run(study: Study, only: Collection[str] | None) -> list[str]:
     check_folder(study.folder, study.made_by, _OUTPUTS)
-    names = running.still_to_run(
-        study.folder, EXPERIMENTS, [only] if isinstance(only, str) else only
-    )
+    names = running.still_to_run(study.folder, EXPERIMENTS, only)
     if only and "maia1" in names and not study.maia1:
         raise FileNotFoundError("The experiment maia1 needs the nine networks' folder: --maia1.")
     return [name for name in names if name != "maia1" or study.maia1]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from itertools import cycle
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
@@ -26,7 +27,9 @@ def draw_series(
         axes.set_xticks(x, [label if isinstance(label, str) else f"{label:g}" for label in x])
         axes.tick_params("x", which="minor", bottom=False, labelbottom=False)
     if percent:
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter(
+            PercentFormatter(1, decimals=None if np.ptp(axes.get_ylim()) < 0.1 else 0)
+        )
     if len(lines) > 1:
         axes.legend(frameon=False, fontsize=9)
 

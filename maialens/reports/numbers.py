@@ -27,10 +27,10 @@ def over_runs(result: Result, axis: str) -> Numbers:
 
 
 def paired(difference: Result) -> Numbers:
-    """A difference's `estimate`, its paired test, and its `sign`: 0 if the interval holds 0."""
+    """A difference's `estimate`, and its `sign`: 0 if the interval holds 0."""
     numbers = difference.estimate()
     sign = (numbers["low"] > 0) - (numbers["high"] < 0)
-    return numbers | {"p": difference.p_value(), "sign": sign}
+    return numbers | {"sign": sign}
 
 
 def plain(value: Any) -> Any:

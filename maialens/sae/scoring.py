@@ -79,6 +79,8 @@ def scorecard(
     )
     runs.batch.check_poolable(pooled)
     if concepts is None:
+        if not hasattr(runs.batch, "positions"):
+            raise ValueError("The paper's concepts are for chess. Pass a dict of names and flags.")
         flags = label_concepts(runs.batch.positions)
         concepts = dict(zip(PAPER_CONCEPTS, flags.T, strict=True))
     labels = np.stack([as_flags(flags, name) for name, flags in concepts.items()], axis=-1)

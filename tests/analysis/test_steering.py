@@ -119,3 +119,11 @@ def test_what_is_not_an_edit_of_this_sae_is_refused(model, positions, sae):
         steer(model, positions, maialens.feature_direction(sae, 0))
     with pytest.raises(ValueError, match="no axis 'token'"):
         steer(model, positions, add_feature(sae, 0, token=1))
+
+
+def test_the_policy_heads_direction_favours_moves_from_its_square(mini, many):
+    some = many[maialens.label_concepts(many, "knight_on_g1_mine")[:, 0] & ~many.white_to_move][:40]
+    direction = maialens.move_direction(mini, "g1")
+    before, after = (maialens.steer(mini, some, direction.add(amount)) for amount in (0, 300))
+    shares = [np.mean([move[:2] == "g8" for move in out.top_move]) for out in (before, after)]
+    assert shares[0] < 0.5 < 0.8 < shares[1]

@@ -1,12 +1,13 @@
 import csv
+from itertools import product
 
 import chess
 import numpy as np
 import pytest
 
-from maialens import Positions, concepts, label_concepts
+from maialens import Positions, concepts, label_concepts, threat_responses
 from tests.helpers import boards_and_moves, mirrored_move, shared_file
-from tests.naive import CONCEPTS, threatened
+from tests.naive import CONCEPTS, from_the_mover, threatened
 
 
 def naive(board, move):
@@ -67,3 +68,45 @@ def test_refusals(positions):
         label_concepts(positions, ["incheck"])
     with pytest.raises(ValueError, match="Pass moves="):
         label_concepts(Positions.from_fens(positions.fens, 1500), "no_longer_attacked_e4")
+
+
+@pytest.mark.parametrize(
+    ("fen", "true", "false"),
+    [
+        ("6k1/5ppp/8/8/8/8/8/R3K3", "has_mate_threat", "has_contested_open_file"),
+        ("4k3/R7/8/8/8/8/8/R3K3", "has_connected_rooks_mine", "has_connected_rooks_opponent"),
+        ("4k3/R7/8/P7/8/8/8/R3K3", "rook_on_a7_mine", "has_connected_rooks_mine"),
+        ("r3k3/8/8/8/8/8/8/R3K3", "has_contested_open_file", "has_control_of_open_file_mine"),
+        ("4k3/8/8/P7/8/8/8/4KB2", "has_right_bc_ha_promotion_mine", "has_bishop_pair_mine"),
+        ("4k3/1p6/8/P7/8/8/8/2B1KB2", "has_bishop_pair_mine", "has_right_bc_ha_promotion_mine"),
+        ("k3r3/8/8/6q1/4N3/8/8/4K3", "threatened_e4", "can_capture_queen_mine"),
+        ("k2N3r/8/8/8/8/8/8/4K3", "capture_possible_on_d1_opponent", "capture_possible_on_d1_mine"),
+    ],
+)
+def test_constructed_positions_for_both_colours(fen, true, false):
+    board = chess.Board(f"{fen} w - - 0 30")
+    labels = label_concepts(Positions.from_fens([board, board.mirror()], 1500), [true, false])
+    assert labels.tolist() == [[True, False]] * 2
+
+
+def test_responses_to_threats_agree_with_python_chess():
+    cases = []
+    for board, _ in list(boards_and_moves(range(8)))[::5]:
+        mine = from_the_mover(board)
+        squares = [square for square in chess.SQUARES if threatened(mine, square)]
+        for square, move in product(squares[:1], list(mine.legal_moves)):
+            after, attackers = mine.copy(), mine.attackers(chess.BLACK, square)
+            after.push(move)
+            kinds = {
+                "none": threatened(after, square),
+                "move": after.color_at(square) != chess.WHITE,
+                "capture": any(after.color_at(other) != chess.BLACK for other in attackers),
+                "block": len(after.attackers(chess.BLACK, square)) < len(attackers),
+                "defend": True,
+            }
+            real = move.uci() if board.turn else mirrored_move(move.uci())
+            cases.append((board, square, real, next(kind for kind in kinds if kinds[kind])))
+    boards, squares, moves, expected = zip(*cases, strict=True)
+    found = threat_responses(Positions.from_fens(boards, 1500), np.array(squares), moves)
+    assert tuple(found) == expected
+    assert len(set(expected)) == 5

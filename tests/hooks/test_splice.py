@@ -4,22 +4,23 @@ import copy
 from typing import get_args
 
 import pytest
+import sae_lens
 import torch
 
-from maialens import Each, edits, scale_feature, steer
+from maialens import Each, edits, save_sae, scale_feature, steer
 from maialens.sae.config import Architecture
 from tests.conftest import small_sae, tiny_model
 from tests.helpers import close
 
 SITES = [
+    ("blocks.0.hook_resid_post", True),
     ("blocks.0.hook_resid_post", False),
     ("blocks.0.attn.hook_z", False),
     ("cnn.hook_stem", False),
     ("cnn.hook_stem", True),
     ("hook_pooled", True),
 ]
-CASES = [(kind, "blocks.0.hook_resid_post", True) for kind in get_args(Architecture)]
-CASES += [("paper", *site) for site in SITES] + [("batchtopk", *SITES[0])]
+CASES = [(kind, *site) for kind in get_args(Architecture) for site in SITES]
 
 
 @pytest.fixture(scope="module", params=CASES, ids=str)
@@ -86,6 +87,14 @@ def test_every_sae_hook_takes_effect_and_feature_gradients_are_true(model, posit
             )
             close((cache[f"{name}_grad"] * nudge).flatten(1).sum(1) * 1e7, moved * 1e7)
             assert moved.abs().max() > 0, name
+
+
+def test_stock_sae_lens_reloads_it_with_the_same_features(model, positions, any_sae, tmp_path):
+    stock = sae_lens.SAE.load_from_disk(save_sae(any_sae, tmp_path))
+    given, post = names(any_sae, "input", "acts_post")
+    _, cache = model.run_with_cache_with_saes(positions, any_sae)
+    close(stock.encode(cache[given]), cache[post], 0)
+    assert type(stock).__module__.startswith("sae_lens.")
 
 
 def test_a_pooled_sae_replaces_only_the_mean(model, positions, sae):

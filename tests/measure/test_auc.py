@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from maialens import Result, cc_auc, roc_auc
+from maialens import Result, auc_result, best_features, cc_auc, roc_auc
 from maialens.measure import auc
 from tests.helpers import close
 
@@ -54,3 +54,18 @@ def test_an_aucs_interval_stays_between_0_and_1():
     assert (
         Result.of("AUC", auc.auc_contributions(scores, labels), np.arange(300)).interval()[1] == 1
     )
+
+
+def test_a_result_of_aucs_counts_each_concepts_own_rows_and_weighs_concepts_alike():
+    random = np.random.default_rng(0)
+    labels = random.random((900, 3)) < [0.5, 0.2, 0.002]
+    scores = (random.normal(size=(900, 3)) + labels * [0.3, 2, 1]).round(1)
+    among = random.random((900, 3)) < [1, 0.2, 1]
+    result = auc_result(scores, labels, np.arange(900), list("abc"), among)
+    each = [roc_auc_score(labels[rows, c], scores[rows, c]) for c, rows in enumerate(among.T[:2])]
+    close(result.mean(), [*each, np.nan], 1e-12)
+    close(result.estimate()["mean"], np.mean(each), 1e-12)
+    rows = among[:, 1]
+    alone = auc_result(scores[rows, 1:2], labels[rows, 1:2], np.arange(rows.sum()), ["b"])
+    close(result.sel(concept=["b"]).interval(), alone.interval(), 0.01)
+    assert best_features(scores, labels).tolist() == [0, 1, -1]

@@ -59,3 +59,18 @@ def test_no_gap_is_a_clear_error():
     )
     with pytest.raises(ValueError, match="same mean x"):
         result.normalized()
+
+
+def test_a_difference_is_paired_and_its_test_is_by_game():
+    random, game = np.random.default_rng(0), np.arange(60) // 2
+    before = 10 * random.normal(size=60)
+    after = before + random.normal(0.5, 1, 60)
+    difference = Result.of("x", after, game) - Result.of("x", before, game)
+    assert 0 < difference.estimate()["low"] < difference.estimate()["high"] < 1
+    by_game = (values.reshape(30, 2).mean(1) for values in (after, before))
+    close(difference.p_value(), stats.wilcoxon(*by_game).pvalue, 1e-12)
+    close(difference.where(game < 4).mean(), (after - before)[:8].mean())
+    with pytest.raises(ValueError, match="same positions"):
+        Result.of("x", after, game) - Result.of("x", before, game[::-1])
+    share = Result.ratio("share", np.array([1.0, 9]), np.array([10.0, 10]) * [1, 3], np.arange(2))
+    close(share.mean(), 0.25)

@@ -16,6 +16,7 @@ from maialens import (
     position_features,
     save_sae,
     train_sae,
+    train_saes,
 )
 from maialens.sae import trainee
 from maialens.sae.activations import Site
@@ -183,3 +184,17 @@ def test_saving_overwrites_nothing_and_damage_is_named(sae, tmp_path):
     (folder / "sae_weights.safetensors").write_bytes(b"\x10")
     with pytest.raises(ValueError, match="cut off"):
         load_sae(folder)
+
+
+def test_several_saes_share_one_pass_and_are_those_trained_alone():
+    plain, reads = planted()[0], []
+    counted = Activations(SITE, [lambda shard=s: reads.append(1) or shard() for s in plain.shards])
+    common = {"batch_size": 100, "check_every": 5, "k": 3}
+    cfgs = [SAETraining(kind, steps=n, **common) for kind, n in (("paper", 40), ("topk", 15))]
+    train_sae(counted, cfgs[0])
+    n_alone = len(reads)
+    train_saes(counted, cfgs)
+    assert len(reads) == 2 * n_alone
+    cfgs.append(SAETraining(steps=9, seed=1, **common))
+    for cfg, sae in zip(cfgs, train_saes(plain, cfgs), strict=True):
+        close(sae.W_dec, train_sae(plain, cfg).W_dec, 0)

@@ -35,7 +35,10 @@ def run(study: Study) -> Numbers:
     return {
         "widths": widths,
         "alphas": settings.alphas,
-        "loss": loss, "cc_auc": cc_auc, "l0": l0, "composite": score,
+        "loss": loss,
+        "cc_auc": cc_auc,
+        "l0": l0,
+        "composite": score,
         "best": {
             "width": widths[row],
             "factor": settings.widths[row],

@@ -1,4 +1,4 @@
-"""Section 5.2.1: how many positions of a uniform sample are monotonic, and how many transitional."""
+"""Section 5.2.1: the shares of monotonic and of transitional positions in a uniform sample."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

@@ -39,7 +39,7 @@ def run(study: Study) -> Numbers:
 
 
 def _quiet_positions(study: Study) -> tuple[ml.Positions, np.ndarray]:
-    """Those with no threat, and for each a piece on a square drawn as often as the cases have it."""
+    """Those with no threat, each with a piece on a square drawn as often as the cases have it."""
     positions = study.samples.held_out
     weights = (piece_types(positions) > 0) * np.bincount(
         study.steering.held_out.square, minlength=64

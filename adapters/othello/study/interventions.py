@@ -1,0 +1,85 @@
+"""Is the board used? Edit one disc in the stream, and see if the moves follow the new board."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import maialens as ml
+from maialens.hooks.runs import Runs
+from maialens.reports.figures import draw_baseline, draw_series
+from maialens.reports.numbers import Numbers, paired, series
+from maialens.viz import style
+from maialens_adapters.othello import Changes, scores
+from maialens_adapters.othello.changes import How
+from maialens_adapters.othello.labels import Kind
+from maialens_adapters.othello.study.study import LATE, Study
+
+Editor = Callable[[Changes], list[ml.Edit]]
+
+
+def run(study: Study) -> Numbers:
+    n_cases, descent = study.settings.n_cases, partial(study.descent, first=study.descent_start)
+    cases = {
+        "flip": study.changes("reported", n_cases, "flip"),
+        "centre": study.changes("reported", n_cases // 2, "flip", centre=True),
+        "late": study.changes("reported", n_cases // 2, "flip", LATE),
+    }
+    erased = study.changes("reported", n_cases, "erase")
+    (flip, flip_choice), (erase, erase_choice) = (
+        tuned(study, how, "side") for how in ("flip", "erase")
+    )
+    return {
+        "gradient": {
+            name: scored(study, some, descent) for name, some in (cases | {"erase": erased}).items()
+        },
+        "linear": {name: scored(study, some, flip) for name, some in cases.items()}
+        | {"erase": scored(study, erased, erase)},
+        "chosen": {"gradient": study.descent_start, "flip": flip_choice, "erase": erase_choice},
+        "by_first_layer": series(study.by_first_layer(cases["flip"]), "first"),
+    }
+
+
+def tuned(study: Study, how: How, kind: Kind) -> tuple[Editor, Numbers]:
+    """The linear edit whose blocks and length do best on the tuning cases."""
+    tuning = study.changes("tuning", study.settings.n_tuning_cases, how)
+    n_layers = len(study.layers)
+    ends = sorted({round(share * n_layers) for share in (0, 0.25, 0.5, 0.75, 1)})
+    spans = [range(first, end) for first in ends[:3] for end in ends if end > first]
+
+    def edit(changes: Changes, span: int, amount: float) -> list[ml.Edit]:
+        probes = {
+            ("attn_out", layer): study.probe(study.hooks[layer], kind) for layer in spans[span]
+        }
+        return changes.by_adding(probes, amount)
+
+    grid = {"span": range(len(spans)), "amount": study.settings.amounts}
+    errors = ml.sweep(study.model, tuning.games, partial(edit, tuning), grid, tuning.metric())
+    span, amount = errors.mean().to_series().idxmin()
+    return partial(edit, span=span, amount=amount), {"blocks": spans[span], "amount": amount}
+
+
+def scored(study: Study, changes: Changes, editor: Editor) -> Numbers:
+    """Each score without the edit and with it, and a paired test of the difference."""
+    runs, numbers = Runs(study.model, changes.games), {}
+    edited = runs.run(editor(changes))
+    for name in scores.SET_SCORES:
+        before, after = (
+            ml.Result.of(name, changes.metric(name)(output), changes.games.game)
+            for output in (runs.clean, edited)
+        )
+        change = paired(after - before) | {"p": (after - before).p_value()}
+        numbers[name] = {
+            "unedited": before.estimate(),
+            "edited": after.estimate(),
+            "change": change,
+        }
+    return numbers
+
+
+def draw(numbers: Numbers) -> dict[str, Any]:
+    figure, (axes,) = style.subplots(size=(6, 3.4))
+    line = {"gradient edit": numbers["by_first_layer"]}
+    draw_series(axes, line, xlabel="first block whose output is edited", ylabel="top-N errors")
+    draw_baseline(axes, numbers["gradient"]["flip"]["errors"]["unedited"]["mean"], "no edit")
+    axes.set_ylim(bottom=0)
+    return {"figure": figure}

@@ -1,0 +1,104 @@
+"""Is the board in the stream? Linear and MLP probes, by colour and by side, and their floors."""
+
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+import maialens as ml
+from maialens.progress import progress_bar
+from maialens.reports.figures import draw_baseline, draw_series
+from maialens.reports.numbers import Numbers, floats
+from maialens.viz import style
+from maialens_adapters.othello import SQUARE_NAMES, rules
+from maialens_adapters.othello.labels import EMPTY, Kind
+from maialens_adapters.othello.pictures import draw_board
+from maialens_adapters.othello.study.study import Study
+
+KINDS: dict[Kind, str] = {"colour": "black/white/empty", "side": "mine/yours/empty"}
+CENTRE = [SQUARE_NAMES[square] for square in rules.CENTRE]
+OUTSIDE = [SQUARE_NAMES[square] for square in rules.PLAYABLE]
+
+
+def run(study: Study) -> Numbers:
+    trained = by_layer(study)
+    # The width is tried where the MLP has most to add, and the rest where the board is clearest.
+    colour_layer, layer = (
+        int(np.argmax(trained[key]["mean"])) for key in ("mlp colour", "linear side")
+    )
+    widths, accuracy = study.settings.widths, study.probe(study.hooks[layer]).accuracy
+    by_width = [study.probe(study.hooks[colour_layer], "colour", width) for width in widths]
+    read, true = study.reading(study.hooks[layer])
+    in_both, n_discs = (
+        ((read == true) & (true != EMPTY)).sum(-1),
+        (read != EMPTY).sum(-1) + (true != EMPTY).sum(-1),
+    )
+    return {
+        "trained": trained,
+        "untrained": by_layer(study.untrained),
+        "no_flip": _without_flips(study).estimate(),
+        "by_width": _series(widths, [probe.accuracy for probe in by_width])
+        | {"layer": colour_layer},
+        "best": {
+            "layer": layer,
+            "all": accuracy.estimate(),
+            "centre": accuracy.sel(concept=CENTRE).estimate(),
+            "outside": accuracy.sel(concept=OUTSIDE).estimate(),
+            "hamming": study.by_move("wrong squares", (read != true).sum(-1)).estimate(),
+            "jaccard": study.by_move(
+                "Jaccard", in_both / (n_discs - in_both).clip(min=1)
+            ).estimate(),
+            "by_square": accuracy.mean("token"),
+        },
+    }
+
+
+def by_layer(study: Study) -> Numbers:
+    found, forms = {}, {"linear": None, "mlp": study.settings.mlp.hidden}
+    with progress_bar(f"Probing {study.model.name}", len(forms) * len(KINDS), "kind") as bar:
+        for (form, hidden), kind in product(forms.items(), KINDS):
+            accuracies = [study.probe(hook, kind, hidden).accuracy for hook in study.hooks]
+            found[f"{form} {kind}"] = _series(study.layers, accuracies)
+            bar.update()
+    return found
+
+
+def _series(labels: Any, accuracies: list[ml.Result]) -> Numbers:
+    estimates = [accuracy.estimate() for accuracy in accuracies]
+    return {"label": labels} | {key: [one[key] for one in estimates] for key in estimates[0]}
+
+
+def _without_flips(study: Study) -> ml.Result:
+    """The accuracy of knowing who put each disc down, and nothing of flips."""
+    true = study.labels("colour").values[study.held_out]
+    first = np.take_along_axis(true, (true != EMPTY).argmax(1)[:, None], axis=1)
+    # The first move flips a disc of the centre before any label is taken.
+    first[:, 0, list(rules.CENTRE)] = 2, 1, 1, 2
+    return study.by_move("accuracy", (first * (true != EMPTY) == true).mean(-1))
+
+
+def draw(numbers: Numbers) -> dict[str, Any]:
+    figure, (*panels, widths, board) = style.subplots(4, (4.8, 3.4), per_row=2)
+    for axes, (kind, title) in zip(panels, KINDS.items(), strict=True):
+        lines = {
+            f"{name}{suffix}": numbers[model][f"{form} {kind}"]
+            for model, suffix in (("trained", ""), ("untrained", ", untrained model"))
+            for form, name in (("linear", "linear"), ("mlp", "MLP"))
+        }
+        draw_series(
+            axes, lines, True, xlabel="after block", ylabel="accuracy", title=title, ylim=(0.5, 1)
+        )
+        draw_baseline(axes, numbers["no_flip"]["mean"], "if no disc ever flipped")
+    title = f"MLP, {KINDS['colour']}, after block {numbers['by_width']['layer']}"
+    draw_series(
+        widths,
+        {"": numbers["by_width"]},
+        True,
+        xscale="log",
+        xlabel="hidden width",
+        ylabel="accuracy",
+        title=title,
+    )
+    figure.colorbar(draw_board(board, floats(numbers["best"]["by_square"])), label="accuracy")
+    board.set_title(f"Linear, {KINDS['side']}, after block {numbers['best']['layer']}", fontsize=11)
+    return {"figure": figure}

@@ -1,0 +1,210 @@
+import itertools
+import re
+from collections import Counter
+from dataclasses import replace
+
+import chess
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from sklearn.metrics import roc_auc_score
+
+import maialens
+from maialens import LEVEL_ELOS, Evaluation, Positions, Result
+from maialens.paper import cases, effects, protocols
+from maialens.paper.experiments import grid
+from maialens.paper.samples import Samples
+from maialens.paper.sources import Sources
+from maialens.reports import numbers
+from tests.conftest import small_sae
+from tests.helpers import close, mirrored_move, pgn_of, random_game
+from tests.naive import threatened
+from tests.paper.conftest import TOY
+
+
+def test_no_game_or_board_is_both_chosen_on_and_reported(study):
+    choosing, (for_strength, cases) = study.samples.choosing, study.cases
+    for held_out in (cases.positions, study.samples.held_out, study.samples.threatened[0]):
+        assert len(held_out)
+        assert not set(held_out.epds) & set(choosing.epds)
+        assert not set(held_out.game) & {*choosing.game, *for_strength.positions.game}
+
+
+def test_training_positions_are_balanced_and_from_every_file(tmp_path):
+    for month, elos in enumerate(([1050] * 9 + [1550], [2100])):
+        games = (
+            pgn_of(random_game(seed + 100 * month, 40), WhiteElo=str(elo), BlackElo=str(elo))
+            for seed, elo in zip(range(80), itertools.cycle(elos))
+        )
+        (tmp_path / f"{month}.pgn").write_text("".join(games))
+    sources = Sources(sorted(tmp_path.iterdir()), maialens.bundled_evaluations(), {})
+    settings = replace(TOY, n_sae_positions=330, choosing_share=0.9, max_positions=2000)
+    assert Counter(Samples(sources, settings).choosing.level.tolist()) == {0: 30, 5: 30, 10: 30}
+
+
+def resolves(board, move, square):
+    if not board.turn:
+        board, move = board.mirror(), mirrored_move(move)
+    after = board.copy()
+    after.push_uci(move)
+    return threatened(board, square) and not threatened(after, square)
+
+
+def test_the_cases_are_exactly_those_of_the_definition(mini):
+    positions = cases.with_threats(
+        Positions.from_file(maialens.bundled_games(), max_positions=2500)
+    )
+    evaluations = maialens.read_evaluations(maialens.bundled_evaluations(), positions)
+    top_moves, expected = maialens.skill_sweep(mini, positions).top_move.values.tolist(), {}
+    for board, moves, evaluation in zip(positions.boards, top_moves, evaluations, strict=True):
+        best, *_, last = [*evaluation.scores.values()] * 2
+        wrong = [move for move in moves if best - evaluation.scores.get(move, last) > 30]
+        right = [move for move in moves if best - evaluation.scores.get(move, -np.inf) <= 30]
+        if wrong and right and moves == wrong + right:
+            squares = [
+                square
+                for square in chess.SQUARES
+                if all(resolves(board, move, square) for move in (evaluation.best_move, moves[-1]))
+                and not any(resolves(board, move, square) for move in wrong)
+            ]
+            if squares:
+                expected[board.fen()] = squares
+    candidates = cases.candidates(mini, positions)
+    found = cases.select_cases(
+        mini,
+        candidates,
+        maialens.read_evaluations(maialens.bundled_evaluations(), candidates),
+        Counter(),
+    )
+    assert set(found.positions.fens) == expected.keys()
+    assert all(
+        square in expected[fen]
+        for fen, square in zip(found.positions.fens, found.square, strict=True)
+    )
+    assert len(expected) >= 5
+
+
+def test_positions_that_an_engine_cannot_decide_are_counted(mini, study):
+    positions, left_out = study.cases[1].positions[:3], Counter()
+    one_line = [Evaluation({move: 0}, 30) for move in mini(positions.with_elo(2000)).top_move]
+    assert len(cases.select_cases(mini, positions, [None, *one_line[1:]], left_out)) == 0
+    assert left_out["no evaluation"] == 1
+    assert left_out["too few engine lines to show a mistake"] >= 1
+
+
+@pytest.mark.parametrize("protocol", ["default", "paper", "authors"])
+def test_a_protocol_is_its_equations(mini, study, protocol):
+    hook, positions = protocols.sites(protocol, 2)[-1], study.cases[1].positions
+    sae = small_sae(mini, study.samples.choosing[:200], hook, width=64)
+    features = np.arange(len(positions)) % 64
+    unit, row_length = torch.eye(64)[features], sae.W_dec.norm(dim=1)
+
+    def by_hand(x, hook):
+        c = sae.encode(x.mean(1))
+        if protocol == "authors":
+            theirs = c * row_length
+            raised = torch.where(unit.bool(), (theirs + 0.005) * 8, theirs) / row_length
+            return sae.decode(raised)[:, None].expand_as(x)
+        raised = sae.decode(c + 8 * sae.cfg.metadata.spread * unit / row_length)
+        return x + (raised - (sae.decode(c) if protocol == "default" else x.mean(1)))[:, None]
+
+    def after(*hooks):
+        return mini.run_with_cache(positions, hook, fwd_hooks=hooks)[1][hook]
+
+    steered = after(protocols.steered(sae, protocol, features, 8.0))
+    close(steered, after((hook, by_hand)), 1e-3)
+    assert hook == {"authors": "blocks.1.hook_mlp_out"}.get(protocol, "blocks.1.hook_resid_post")
+
+    base = after() if protocol == "default" else after(protocols.spliced(sae, protocol))
+    elsewhere = 99 * torch.randn(len(positions), 400)
+    control = after(protocols.steered(sae, protocol, features, 8.0, elsewhere))
+    close((control - base).norm(dim=-1), (steered - base).norm(dim=-1), 1e-3)
+
+
+def test_boosting_is_equation_13_and_strength_0_the_clean_model(study):
+    steering, some = study.steering, study.steering.held_out
+    rates = effects.best_move_rates(steering.top_moves([0, 8]), some)
+    for level in (0, 6):
+        at_level = some.positions.with_elo(LEVEL_ELOS[level])
+        out = study.model.run_with_hooks(at_level, [steering.edit(some.square, 8)])
+        close(
+            rates.sel(level=level, run=0, strength=8).values,
+            some.best[range(len(some)), out.top_index],
+        )
+    at_0 = effects.Effects.of(rates).sel(strength=0).estimates()
+    assert [effect["mean"] for effect in at_0.values()] == [0, 1, 0]
+    assert (steering.random_features != steering.own).all()
+
+
+def test_fixed_kept_and_shift_on_a_worked_case():
+    def flags(*rows):
+        return np.array([[int(c) for c in row] for row in rows], dtype=float)
+
+    before, after = flags("00001111111", "00000000011"), flags("01011111111", "00000001110")
+    rates = {
+        level: Result.of(
+            "rate",
+            after[:, level, None],
+            np.arange(2),
+            {"strength": [1]},
+            unedited=before[:, level],
+        )
+        for level in range(11)
+    }
+    found = effects.Effects.of(Result.stack("level", rates)).estimates()
+    close(
+        [found[name]["mean"] for name in ("fixed", "kept", "shift")], [4 / 13, 8 / 9, (1 - 2) / 2]
+    )
+
+
+def test_the_strength_is_the_gentlest_that_is_as_good_as_the_best():
+    noise = np.tile([-1.0, 1.0], 50)[:, None]
+    shift = Result.of(
+        "shift", noise + np.array([1.5, 1.95, 2, 0]), np.arange(100), {"strength": [0.5, 1, 2, 5]}
+    )
+    assert effects.gentlest_of_the_best(shift) == 1
+
+
+def test_reported_aucs_are_scikit_learns_on_held_out_games(study, results):
+    positions, sae = study.samples.held_out, study.trained.last
+    features, found = maialens.feature_activations(study.model, sae, positions), results["concepts"]
+    scored = {
+        name: one for name, one in found["by_concept"].items() if name not in found["too_few"]
+    }
+    for name, one in scored.items():
+        close(
+            one["mean"],
+            roc_auc_score(maialens.label_concepts(positions, name), features[:, one["feature"]]),
+        )
+    close(found["cc_auc"]["feature"]["mean"], np.mean([one["mean"] for one in scored.values()]))
+    assert found["too_few"]
+    assert all(found["by_concept"][name]["mean"] is None for name in found["too_few"])
+
+
+def test_shares_of_monotonic_and_transitional_positions_by_a_plain_loop(study, results):
+    positions, evaluations = study.evaluated
+    outputs = [study.model(positions.with_elo(elo)) for elo in LEVEL_ELOS]
+    probs = np.transpose([out.prob([e.best_move for e in evaluations]).tolist() for out in outputs])
+    right = [
+        "".join(str(int(out.top_move[row] in e.best_moves)) for out in outputs)
+        for row, e in enumerate(evaluations)
+    ]
+    close(
+        [share["mean"] for share in results["levels"]["all_levels"].values()],
+        [
+            np.mean([sorted(row) == list(row) for row in probs]),
+            np.mean([bool(re.fullmatch("0+1+", flags)) for flags in right]),
+            np.mean(["0" not in flags for flags in right]),
+        ],
+    )
+
+
+def test_the_composite_score_and_the_interval_over_runs():
+    close(grid.composite(np.array([10, 20, 30.0]), np.array([0.6, 0.9, 0.8])), [1, 1.5, 2 / 3])
+    runs = np.array([0.1, 0.4, 0.2, 0.3])
+    result = Result.of(
+        "rate", np.tile(runs[:, None], (3, 1, 1)), np.arange(3), {"run": range(4), "level": [0]}
+    )
+    found = numbers.over_runs(result, "level")
+    close([found["low"][0], found["high"][0]], stats.ttest_1samp(runs, 0).confidence_interval())
