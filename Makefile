@@ -1,19 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 OUT ?= runs/reproduce
 
-.PHONY: reproduce test test-slow lint docs
+.PHONY: reproduce test test-slow bench lint docs
 
 # For example: make reproduce OUT=runs/lichess ARGS="--games games.pgn.zst"
 reproduce: .venv/.installed
 	$(BIN)/maialens reproduce --out $(OUT) $(ARGS)
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-slow: .venv/.installed-dev
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
+
+# On a quiet machine. For example: make bench ARGS="forward levels --device cuda"
+bench: .venv/.installed-dev
+	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 # Runs the tutorials, and writes the manual to site/.
 docs: .venv/.installed-dev

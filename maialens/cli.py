@@ -129,13 +129,13 @@ def _reproduce(args: argparse.Namespace) -> None:
     settings = (Settings.full if args.full else Settings)(
         seed=args.seed, engine_depth=args.depth, protocol=args.protocol
     )
-    given = (args.out, args.model, args.games, args.evals)
-    options = {"settings": settings, "only": args.only, "maia1": args.maia1, "device": args.device}
+    names = ("out", "model", "games", "evals", "only", "maia1", "device")
+    options = {name: getattr(args, name) for name in names} | _read_options(args)
     if args.estimate:
-        print(estimate(*given, **options, **_read_options(args)))
+        print(estimate(settings=settings, **options))
         return
     with _cluster(args) as cluster:
-        results = reproduce(*given, cluster=cluster, **options, **_read_options(args))
+        results = reproduce(settings=settings, cluster=cluster, **options)
     if boosting := results.get("boosting"):
         print(f"{results['model']['name']}, {boosting['n_positions']} held-out positions:")
         for key, label in (("feature", "the square's feature"), ("random", "a random feature")):

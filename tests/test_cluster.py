@@ -23,8 +23,11 @@ GRID = [ml.SAETraining(width=width, steps=300, batch_size=64, check_every=20) fo
 @pytest.fixture(scope="module")
 def cluster():
     require(importlib.util.find_spec("ray"), "Ray (pip install '.[ray]')")
-    with ml.ray_cluster("local") as cluster:
-        yield cluster
+    with pytest.MonkeyPatch.context() as patch:
+        # At their usual low priority, workers would starve beside other tests.
+        patch.setenv("RAY_worker_niceness", "0")
+        with ml.ray_cluster("local") as cluster:
+            yield cluster
 
 
 def busy_workers():

@@ -42,7 +42,10 @@ def test_the_default_run_from_a_wheel_and_from_git(tmp_path):
     files = installed_files(packages)
     # The same files give the same run, so one run serves both.
     assert installed_files(install(f"git+{ROOT.as_uri()}", tmp_path / "from-git")) == files
-    in_source = (tmp_path / "source" / "maialens").rglob("*")
+    in_source = [
+        *(tmp_path / "source").glob("maialens/**/*"),
+        *(tmp_path / "source").glob("adapters/**/*"),
+    ]
     assert {path.name for path in in_source if path.is_file()} <= {path.name for path in files}
 
     where = "import maialens.cli as a, maialens_adapters as b; print(a.__file__, b.__file__)"
@@ -51,9 +54,15 @@ def test_the_default_run_from_a_wheel_and_from_git(tmp_path):
     no_engine = os.environ | {"STOCKFISH": "/no/such/program", "CUDA_VISIBLE_DEVICES": ""}
     run(venv / "bin" / "maialens", "reproduce", "--out", "out", cwd=venv, env=no_engine)
 
-    steering = json.loads((venv / "out" / "results.json").read_text())["steering"]
-    assert steering["n_positions"] >= 300
-    assert steering["feature"]["fixed"] >= 2 * steering["random"]["fixed"]
-    assert steering["feature"]["shift"] >= 1
+    results = json.loads((venv / "out" / "results.json").read_text())
+    feature, random = (results["boosting"][name] for name in ("feature", "random"))
+    assert results["boosting"]["n_positions"] >= 300
+    assert feature["fixed"]["mean"] >= 2 * random["fixed"]["mean"]
+    assert feature["shift"]["mean"] >= 1
+    assert results["suppression"]["feature_less_random"]["sign"] == -1
+    assert results["controls"]["directions"]["other_square"]["feature_less"]["sign"] == 1
+    assert results["concepts"]["feature_less"]["untrained"]["sign"] == 1
+    othello = ["-m", "maialens_adapters.othello", "--out", "othello", "--only", "legality"]
+    run(venv / "bin" / "python", *othello, cwd=venv)
     if sys.platform == "linux":
         assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 < 4e9

@@ -19,7 +19,7 @@ from maialens_adapters.othello.notation import token_mask
 How = Literal["flip", "erase", "unflip"]
 """Swap a disc's colour; take it off; or swap one that the latest move has just flipped."""
 
-CENTRE = union(SQUARE[list(rules.CENTRE)])
+CENTRE = union(SQUARE[list(rules.CENTRE), None])
 
 
 @dataclass(frozen=True, eq=False)

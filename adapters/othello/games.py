@@ -48,7 +48,7 @@ class Games:
     def random(cls, n_games: int, seed: Any = 0, openings: str = "c4 d3 e6 f5") -> Self:
         """Games in which every move is drawn uniformly from the legal ones, as in the papers."""
         random, first = np.random.default_rng(seed), cls.from_moves(openings.split()).tokens[:, 0]
-        allowed = union(rules.DISC_OF[first])
+        allowed = union(rules.DISC_OF[first, None])
 
         def choose(move: int, boards: Boards) -> np.ndarray:
             options = boards.legal if move else boards.legal & allowed
@@ -71,7 +71,7 @@ class Games:
 
     @classmethod
     def are_legal(cls, tokens: Int[np.ndarray, "game 60"]) -> Bool[np.ndarray, " game"]:
-        return ~cls._played(len(tokens), lambda move, _: tokens[:, move])._illegal().any(1)
+        return cls._played(len(tokens), lambda move, _: tokens[:, move])._illegal().sum(1) == 0
 
     @classmethod
     def from_moves(cls, games: str | Iterable[str | Sequence[str]]) -> Self:
@@ -112,7 +112,7 @@ class Games:
             raise ValueError("A prefix needs at least one move: the first is never predicted.")
         kept = np.arange(N_MOVES) < np.reshape(n_moves, (-1, 1))
         *by_move, game = vars(self).values()
-        return type(self)(*(field * kept for field in by_move), game=game)
+        return type(self)(*[*(field * kept for field in by_move), game])
 
     def split(self, *shares: float, seed: int = 0) -> tuple[Self, ...]:
         """Parts of about these relative sizes. Copies and prefixes of a game stay together."""
@@ -163,7 +163,7 @@ class Games:
             columns.append((tokens, boards.black, boards.white, boards.legal, boards.black_to_move))
         tokens, *fields = (np.stack(field).T for field in zip(*columns, strict=True))
         game = (tokens.astype(np.uint64) @ _HASH_WEIGHTS >> 1).astype(np.int64)
-        return cls(tokens, *(field * (tokens != PADDING) for field in fields), game=game)
+        return cls(*[tokens, *(field * (tokens != PADDING) for field in fields), game])
 
     def _options(self) -> ByMove:
         return np.column_stack([Boards.start(len(self)).legal, self.legal[:, :-1]])

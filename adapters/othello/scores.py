@@ -3,7 +3,8 @@
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-Logits, Moves = Float[Tensor, "*row 61"], Bool[Tensor, "*row 61"]
+Logits = Float[Tensor, "*row 61"]
+Moves = Bool[Tensor, "*row 61"]
 
 
 def is_illegal(logits: Logits, legal: Moves) -> Bool[Tensor, "*row"]:

@@ -19,6 +19,7 @@ from torch import Tensor
 from maialens import HookedMaia, MaiaConfig, Positions
 from maialens.board.encoding import N_AUX, N_PLANES
 from maialens.board.ratings import N_LEVELS
+from maialens.board.vocabulary import N_MOVES
 from maialens.folders import claim_folder
 from maialens.hooks.staged import default_device
 from maialens.model.maia import MaiaBatch
@@ -48,7 +49,9 @@ def unpacked(bits: Tensor) -> Tensor:
 def loss(model: HookedMaia, labels: Labels, levels: Tensor) -> Tensor:
     """The teacher at level L mixes Maia-1100's and Maia-1900's answers with weight (L - 1) / 8."""
     x, aux = unpacked(labels["planes"]).view(-1, N_PLANES, 8, 8), unpacked(labels["aux"])[:, :N_AUX]
-    batch = MaiaBatch(legal=aux.bool(), positions=NO_POSITIONS, planes=x, levels=levels)
+    batch = MaiaBatch(
+        legal=aux[:, -N_MOVES:].bool(), positions=NO_POSITIONS, planes=x, levels=levels
+    )
     for stage in model.stages(batch):
         x = stage(x)
 

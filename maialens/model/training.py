@@ -76,7 +76,8 @@ def fit(
 
 
 def _optimizers(model: nn.Module, schedule: Schedule, fused: bool) -> list[torch.optim.Optimizer]:
-    hidden, others = [], []
+    hidden: list[Tensor] = []
+    others: list[Tensor] = []
     for name, weight in model.named_parameters():
         (hidden if "blocks." in name and weight.ndim > 1 else others).append(weight)
     return [

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -46,6 +47,13 @@ class Seen:
         )
 
 
+class Readings(NamedTuple):
+    seen: Seen
+    scores: dict[str, Float[Tensor, "position concept"]]
+    """By reader."""
+    labels: Bool[np.ndarray, "position concept"]
+
+
 class Readers:
     """As in the paper, "no longer attacked" is about the model's own move."""
 
@@ -71,12 +79,7 @@ class Readers:
         means = [kind @ x / kind.sum(1, keepdim=True).clamp(min=1) for kind in (flags, 1 - flags)]
         return means[0] - means[1]
 
-    def read(
-        self, positions: ml.Positions
-    ) -> tuple[
-        Seen, dict[str, Float[Tensor, "position concept"]], Bool[np.ndarray, "position concept"]
-    ]:
-        """Other positions, each reader's score for each concept there, and the true labels."""
+    def read(self, positions: ml.Positions) -> Readings:
         seen, (dimension, sign) = Seen.of(self._trained, positions), self._dimensions
         scores = {
             "feature": seen.features[:, self.feature],
@@ -84,7 +87,7 @@ class Readers:
             "probe": self.probe(seen.vectors),
             "untrained": Seen.of(self._untrained, positions).features[:, self._untrained_feature],
         }
-        return seen, scores, ml.label_concepts(positions, CONCEPTS, moves=seen.moves)
+        return Readings(seen, scores, ml.label_concepts(positions, CONCEPTS, moves=seen.moves))
 
     @property
     def chosen(self) -> Bool[np.ndarray, " concept"]:

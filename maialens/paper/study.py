@@ -15,7 +15,7 @@ from maialens.files import PathLike
 from maialens.paper import protocols
 from maialens.paper.autoencoders import Autoencoders
 from maialens.paper.cases import Cases
-from maialens.paper.readers import NO_FEATURE, Readers
+from maialens.paper.readers import NO_FEATURE, Readers, Readings
 from maialens.paper.samples import Samples
 from maialens.paper.search import RECURS, Search
 from maialens.paper.settings import Settings
@@ -81,7 +81,7 @@ class Study:
         return Readers(self.trained, self.untrained, positions)
 
     @cached_property
-    def held_out_readings(self) -> Any:
+    def held_out_readings(self) -> Readings:
         return self.readers.read(self.samples.held_out)
 
     @cached_property

@@ -29,7 +29,9 @@ def test_winograd_is_a_convolution(n_boards):
     x, weight = (
         torch.randn(*shape, generator=random) for shape in ((n_boards, 5, 8, 8), (7, 5, 3, 3))
     )
-    close(kernels.winograd(x, weight), F.conv2d(x.double(), weight.double(), padding=1), 5e-5)
+    exact = F.conv2d(x.double(), weight.double(), padding=1)
+    # Its transforms cost about a digit of fp32's seven.
+    close(kernels.winograd(x, weight), exact, 2e-5 * exact.std().item())
 
 
 def test_hooks_see_the_plain_paths_tensors_even_after_an_edit_of_weights(

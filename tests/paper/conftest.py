@@ -9,7 +9,7 @@ from maialens.paper.study import Study
 from tests.helpers import in_process
 
 TOY = Settings(
-    n_sae_positions=2000,
+    n_sae_positions=3300,
     n_held_out=400,
     n_per_square=12,
     n_all_levels=40,

@@ -21,9 +21,10 @@ def test_a_scorecard_equals_plain_sums_under_uneven_batches(model, many, monkeyp
     card = ml.scorecard(model, sae, some)
     x = ml.collect(model, some, hook, pooled=pooled)[hook].load()
     features, flat = sae.encode(x), x.flatten(0, -2)
+    mean = flat.mean(0)
     close(card.l0.mean(), (features > 0).sum() / len(flat))
     close(
-        card.variance_explained.mean(), r2_score(flat, sae(flat), multioutput="variance_weighted")
+        card.variance_explained.mean(), r2_score((flat - mean).ravel(), (sae(flat) - mean).ravel())
     )
     close(card.dead, (features.flatten(0, -2).amax(0) == 0).float().mean())
     assert card.dead >= 0.25

@@ -23,7 +23,7 @@ def run(study: Study) -> Numbers:
     weights, model = study.probe(AFTER).weights, study.model
     empty = weights[EMPTY] - weights[1:].mean(0)
     embedded = torch.nn.functional.layer_norm(model.W_E[1:], [model.cfg.d_model])
-    written = embedded @ model.blocks[0].attn.OV.AB
+    written = embedded @ model.W_V[0] @ model.W_O[0]
     cosines = torch.cosine_similarity(written, empty[rules.PLAYABLE], dim=-1)
 
     def accuracy(hook: str) -> Numbers:

@@ -34,7 +34,7 @@ def run(study: Study) -> Numbers:
     }
     moves_at = _first_layer(scores.top_n_errors(logits, legal).numpy() == 0)
     directions = torch.stack([study.probe(hook).directions for hook in study.hooks]).flatten(1, 2)
-    flip_sides = 0 if black_is_first(np.array(_SHOWN_TOKEN), "side") else 3
+    flip_sides = 0 if black_is_first(np.array([_SHOWN_TOKEN]), "side")[0] else 3
     return {
         "lens_errors": {
             name: [

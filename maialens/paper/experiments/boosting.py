@@ -53,7 +53,7 @@ def run(study: Study) -> Numbers:
 
 
 def worked_example(steering: Steering, effects: Effects) -> Numbers | None:
-    """Of the positions fixed at level 0, the one that changes most; pawns come last."""
+    """Of the positions fixed at level 0, the one that changes most; checks and pawns come last."""
     if not (fixed := effects.fixed.sel(level=0, run=0).values == 1).any():
         return None
     cases = steering.held_out[fixed]
@@ -62,7 +62,8 @@ def worked_example(steering: Steering, effects: Effects) -> Numbers | None:
     after = ml.steer(steering.model, weak, steering.edit(cases.square, steering.strength))
     gains = (after.prob(after.top_move) - before.prob(after.top_move)).tolist()
     pieces = piece_types(weak)[range(len(cases)), cases.square].tolist()
-    row = max(range(len(cases)), key=lambda row: (pieces[row] != chess.PAWN, gains[row]))
+    in_check = ml.label_concepts(weak, "in_check")[:, 0]
+    row = max(range(len(cases)), key=lambda i: (not in_check[i], pieces[i] != chess.PAWN, gains[i]))
     return {
         "fen": weak.fens[row],
         "square": chess.square_name(weak.real_squares(cases.square)[row]),

@@ -28,14 +28,18 @@ def run(study: Study) -> Numbers:
     strong = study.model(cases.positions.with_elo(ml.LEVEL_ELOS[-1])).top_index
     needed = ml.threat_responses(cases.positions, cases.square, strong)
     quiet, squares = _quiet_positions(study)
-    runs = Runs(study.model, quiet)
-    return {
+    numbers: Numbers = {
         "needed": {kind: (needed == kind).sum() for kind in RESPONSES},
-        "n_quiet": len(quiet),
-        "moves_piece_unedited": _moves_piece(runs.clean, squares).estimate(),
         "fixes": {name: _fixes(steering, name, needed) for name in RIVALS},
-        "quiet": {name: _when_quiet(steering, name, runs, squares) for name in steering.directions},
+        "n_quiet": len(quiet),
     }
+    if len(quiet):
+        runs = Runs(study.model, quiet)
+        numbers["moves_piece_unedited"] = _moves_piece(runs.clean, squares).estimate()
+        numbers["quiet"] = {
+            name: _when_quiet(steering, name, runs, squares) for name in steering.directions
+        }
+    return numbers
 
 
 def _quiet_positions(study: Study) -> tuple[ml.Positions, np.ndarray]:

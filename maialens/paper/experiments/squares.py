@@ -23,11 +23,12 @@ N_POSITIVES, N_NEGATIVES = 200, 1000
 
 def run(study: Study) -> Numbers:
     readers, (threatened, drawn_for) = study.readers, study.samples.threatened
-    _, *parts = zip(readers.read(threatened), study.held_out_readings, strict=True)
+    parts = readers.read(threatened), study.held_out_readings
     scores = {
-        name: torch.cat([part[name][:, SQUARES] for part in parts[0]]) for name in parts[0][0]
+        reader: torch.cat([part.scores[reader][:, SQUARES] for part in parts])
+        for reader in parts[0].scores
     }
-    labels = np.concatenate(parts[1])[:, SQUARES]
+    labels = np.concatenate([part.labels[:, SQUARES] for part in parts])
     game = np.concatenate([threatened.game, study.samples.held_out.game])
 
     for_threat = np.pad(drawn_for, ((0, len(game) - len(threatened)), (0, 0)))
