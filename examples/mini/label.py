@@ -3,10 +3,10 @@
     python -m examples.mini.label GAMES.pgn.zst --out runs/mini [--teachers FOLDER]
 
 Writes one shard for each chunk of games. Run again, it labels only the shards that are missing.
-Several files can be labelled into one folder at once.
 """
 
 import argparse
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,6 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from maialens.board.encoding import aux_targets, planes
 from maialens.board.positions import Positions
 from maialens.files import atomic
 from maialens_adapters.maia1 import HookedMaia1
@@ -24,18 +23,15 @@ N_SLOTS = 56
 """Moves kept for each position, likeliest first. Few positions have more, and they are unlikely."""
 
 
-def packed(flags: np.ndarray) -> Tensor:
-    return torch.from_numpy(np.packbits(flags.reshape(len(flags), -1), 1, "little"))
-
-
 def label(positions: Positions, teachers: list[HookedMaia1]) -> dict[str, Tensor]:
-    batch, boards = teachers[0].to_tokens(positions), positions.bitboards
+    batch = teachers[0].to_tokens(positions)
     outputs = [teacher(batch) for teacher in teachers]
     log_probs = torch.stack([output.log_probs for output in outputs], dim=1)
     moves = log_probs.sum(1).topk(N_SLOTS).indices
     return {
-        "planes": packed(planes(boards)),
-        "aux": packed(aux_targets(boards, positions.played)),
+        "board": torch.from_numpy(positions.bitboards.to_array().view(np.int64)),
+        "played": torch.from_numpy(positions.played),
+        "level": torch.from_numpy(positions.level),
         "moves": moves.short(),
         "log_probs": log_probs.gather(2, moves[:, None].expand(-1, 2, -1)).half(),
         "value": torch.stack([output.value for output in outputs], dim=1),
@@ -47,19 +43,23 @@ def main() -> None:
     parser.add_argument("games", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--teachers", type=Path, help="a folder of Maia-1 files (else downloaded)")
-    parser.add_argument("--positions", type=int, help="at most")
+    parser.add_argument("--share", type=float, default=0.25, help="of each game's positions")
+    parser.add_argument("--shards", type=int, default=190, help="at most; each is 256 games")
     args = parser.parse_args()
 
     teachers = [
         HookedMaia1.from_pretrained(args.teachers / f"{name}.pb.gz" if args.teachers else name)
         for name in TEACHERS
     ]
-    for index, chunk in enumerate(Positions.stream(args.games, max_positions=args.positions)):
+    for teacher in teachers:
+        teacher.batch_size = 128
+    for index, chunk in enumerate(islice(Positions.stream(args.games), args.shards)):
         shard = args.out / "labels" / f"{args.games.name}-{index:05}.safetensors"
         if not shard.exists():
+            # Neighbouring positions teach nearly the same thing, and labels are dear.
+            sample = chunk[np.random.default_rng(index).random(len(chunk)) < args.share]
             with atomic(shard) as partial:
-                labels = label(chunk, teachers)
-                save_file({name: value.contiguous() for name, value in labels.items()}, partial)
+                save_file(label(sample, teachers), partial)
 
 
 if __name__ == "__main__":

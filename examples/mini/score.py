@@ -8,17 +8,19 @@ import argparse
 import numpy as np
 import torch
 
-from maialens import HookedMaia, Positions, Result, skill_sweep
+from maialens import LEVEL_ELOS, HookedMaia, Positions, Result
+from maialens.analysis.levels import runs_by_rating
 
 
 def score(model: HookedMaia, positions: Positions) -> dict[str, Result]:
     matches, differ, gain = [], [], []
     for part in positions.batches(4096):
         played = torch.from_numpy(part.played).to(model.device)
-        ends = skill_sweep(model, part, (0, 10))
-        matches.append(model(part).top_index == played)
-        differ.append(ends[0].top_index != ends[10].top_index)
-        gain.append((ends[10].log_probs - ends[0].log_probs).gather(1, played[:, None])[:, 0])
+        ratings = [(part.elo, part.opponent_elo), *((LEVEL_ELOS[end],) * 2 for end in (0, 10))]
+        own, weak, strong = (runs.clean for runs in runs_by_rating(model, part, ratings))
+        matches.append(own.top_index == played)
+        differ.append(weak.top_index != strong.top_index)
+        gain.append((strong.log_probs - weak.log_probs).gather(1, played[:, None])[:, 0])
     strong_gain = torch.cat(gain).cpu().numpy()
     figures = {
         "moves matched": torch.cat(matches),

@@ -22,7 +22,8 @@ class Schedule:
     muon_lr: float = 0.01
     """For the blocks' matrices."""
     adam_lr: float = 3e-3
-    """For everything else. Both rates rise for 100 steps, and fall to 0 over the last 70%."""
+    """For everything else. Both rates fall to 0 over the last 70% of the steps."""
+    warm_up: int = 100
     weight_decay: float = 0.03
     checkpoint_every: int = 1000
 
@@ -58,7 +59,7 @@ def fit(
             with torch.autocast("cuda", torch.bfloat16, enabled=on_cuda):
                 value = loss(*batch)
             value.backward()
-            share = min((step + 1) / 100, 1, (1 - step / schedule.steps) / 0.7)
+            share = min((step + 1) / schedule.warm_up, 1, (1 - step / schedule.steps) / 0.7)
             rates = (schedule.muon_lr, schedule.adam_lr)
             for optimizer, peak in zip(optimizers, rates, strict=True):
                 for group in optimizer.param_groups:

@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from examples.mini import bundle, label, score, train
+from examples.mini.scaffold import Scaffold
 from maialens import (
     HookedMaia,
     Positions,
@@ -17,19 +18,59 @@ from maialens import (
     read_evaluations,
 )
 from maialens.paper.cases import with_threats
-from tests.helpers import shared_file
+from tests.helpers import close, shared_file
 
 
-def test_the_recipe_trains_all_heads(tmp_path, monkeypatch):
+def test_the_scaffold_is_exactly_a_maia(many):
+    torch.manual_seed(0)
+    scaffold, positions = Scaffold(), many[:32]
+    batch = scaffold.to_maia().to_tokens(positions)
+    for _ in range(25):
+        scaffold(batch.planes[:8].float(), batch.levels[:8])
+    logits, value = scaffold.eval()(batch.planes.float(), batch.levels[:, :1])
+    out = scaffold.to_maia()(positions)
+    close(out.policy_logits, logits[:, 0], 2e-3)
+    close(out.value, value[:, 0], 2e-3)
+
+
+def test_the_recipe_trains_all_heads_and_resumes_exactly(tmp_path, monkeypatch):
     def run(module, *arguments):
-        monkeypatch.setattr(sys, "argv", ["recipe", "--out", *map(str, (tmp_path, *arguments))])
+        monkeypatch.setattr(sys, "argv", ["recipe", *map(str, arguments)])
         module.main()
 
-    run(label, bundled_games(), "--teachers", shared_file("maia1"), "--positions", 100)
-    run(train, "--steps", 2, "--batch-size", 16, "--device", "cpu")
-    trained, start = HookedMaia.from_pretrained(tmp_path / "model", "cpu"), train.untrained().half()
-    for name, weight in start.named_parameters():
-        assert weight.ndim == 1 or (trained.get_parameter(name) != weight).any(), name
+    teachers = shared_file("maia1/maia-1100.pb.gz").parent
+    monkeypatch.setattr(train, "VALIDATION_SHARDS", 1)
+    monkeypatch.setattr(train, "CHECKPOINT_EVERY", 1)
+    monkeypatch.setattr(train, "validate", lambda *_: "")
+    run(
+        label,
+        bundled_games(),
+        "--out",
+        tmp_path,
+        "--teachers",
+        teachers,
+        "--share",
+        0.05,
+        "--shards",
+        2,
+    )
+    options = ["--out", tmp_path, "--scaffold-steps", 2, "--steps", 1]
+    run(train, *options)
+    whole = load_file(tmp_path / "model" / "model.safetensors")
+
+    for checkpoint in tmp_path.glob("*/training.pt"):
+        checkpoint.unlink()
+    losses, calls = train.teacher_losses, iter([1, 0])
+    monkeypatch.setattr(
+        train, "teacher_losses", lambda *given: 1 / next(calls, 1) and losses(*given)
+    )
+    with pytest.raises(ZeroDivisionError):
+        run(train, *options)
+    run(train, *options)
+    torch.testing.assert_close(
+        load_file(tmp_path / "model" / "model.safetensors"), whole, rtol=0, atol=0
+    )
+    assert HookedMaia.from_pretrained(tmp_path / "model").blocks[1].mlp.W_out.any()
 
 
 def test_sampled_games_are_legal_and_of_all_levels(mini):
