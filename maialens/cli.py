@@ -27,7 +27,7 @@ def run_command(command: Callable[[argparse.Namespace], None], args: argparse.Na
     """The exit status. What the user can mend is printed as one message."""
     try:
         command(args)
-    except (ValueError, KeyError, OSError, MemoryError, DownloadError) as error:
+    except (ValueError, OSError, MemoryError, DownloadError) as error:
         print(f"maialens: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

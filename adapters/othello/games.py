@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Int, UInt64
 
 from maialens.board.bitboards import SQUARE, union, unpack
-from maialens.board.splits import split_by_game
+from maialens.board.splits import rows_of_parts
 from maialens.files import PathLike
 from maialens_adapters.othello import notation, reading, rules
 from maialens_adapters.othello.rules import N_MOVES, PADDING, Boards
@@ -101,6 +101,7 @@ class Games:
     def __getitem__(self, index: Any) -> Self:
         if not isinstance(index, slice):
             index = np.atleast_1d(index.cpu() if hasattr(index, "cpu") else index)
+            index = index if index.size else slice(0)
         return type(self)(*(field[index] for field in vars(self).values()))
 
     def __repr__(self) -> str:
@@ -116,8 +117,7 @@ class Games:
 
     def split(self, *shares: float, seed: int = 0) -> tuple[Self, ...]:
         """Parts of about these relative sizes. Copies and prefixes of a game stay together."""
-        part = split_by_game(self.game, shares, seed)
-        return tuple(self[part == index] for index in range(len(shares)))
+        return tuple(self[rows] for rows in rows_of_parts(self.game, shares, seed))
 
     def turned(self, seed: Any = 0) -> Self:
         """Each game under a random one of the four symmetries that keep the start."""

@@ -59,7 +59,7 @@ def vectors_at(
     inputs that differ in length it takes the last token, at which the answer is read."""
     point, present = runs.model.point(hook), runs.batch.present
     pool = "rank" not in point.sizes and present is None if pooled is None else pooled
-    runs.batch.check_poolable(pool)
+    runs.batch.check_readable(point, pool)
     found = runs.activations([point.name], read=lambda x, _: point.to_vectors(x, pool))[point.name]
     if pooled is None and present is not None:
         return found[torch.arange(len(found)), present.sum(1) - 1]

@@ -81,7 +81,7 @@ def sweep_runs(
             f"The axis {list(axes)[shape.index(0)]!r} is empty: there is nothing to run."
         )
     cells = (edit(**dict(zip(axes, cell, strict=True))) for cell in product(*axes.values()))
-    values, score = torch.empty(len(runs.batch), math.prod(shape)), None
+    values, score = torch.empty(len(runs.batch), math.prod(shape), device=runs.model.device), None
     with progress_bar("Sweeping", math.prod(shape), "cell", show=progress) as bar:
         for column, output in enumerate(runs.run_each(cells)):
             # Only now, so that the unedited run can resume from the first cell's prefix.

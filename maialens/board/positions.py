@@ -19,7 +19,7 @@ from maialens.board.reading.filters import FIRST_PLY, Filter, GameFilter, Speed
 from maialens.board.reading.formats import Format, Source, open_source
 from maialens.board.reading.records import ReadReport
 from maialens.board.reading.stream import read_chunks
-from maialens.board.splits import split_by_game
+from maialens.board.splits import rows_of_parts, split_by_game
 from maialens.board.vocabulary import N_MOVES, NO_MOVE
 
 if TYPE_CHECKING:
@@ -223,10 +223,7 @@ class Positions:
 
         A game's part depends on the game, the shares and the seed, not on what else was read.
         """
-        part = self.part(*shares, seed=seed)
-        if len(set(part)) == 1 and (shares[part[0]] / sum(shares)) ** len(set(self.game)) < 1e-6:
-            raise ValueError("These positions are a part of just this split. Pass another seed=.")
-        return tuple(self[part == index] for index in range(len(shares)))
+        return tuple(self[rows] for rows in rows_of_parts(self.game, shares, seed))
 
     def part(self, *shares: float, seed: int = 0) -> Int[np.ndarray, " position"]:
         """The part of that `split` in which each position is."""

@@ -9,6 +9,8 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from maialens.hooks.point import Point
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -64,11 +66,12 @@ class Batch(Rows):
         """Where rows differ in length, a row for each token that is not padding."""
         return by_token if self.present is None else by_token[self.present.to(by_token.device)]
 
-    def check_poolable(self, pooled: bool) -> None:
-        if pooled and self.present is not None:
+    def check_readable(self, point: Point, pooled: bool) -> None:
+        """Refuse to make vectors of activations if padding would be mixed into them."""
+        if self.present is not None and (pooled or "token" not in point.sizes):
             raise ValueError(
-                "These inputs differ in length, and a mean over tokens would count their padding. "
-                "Pass pooled=False."
+                f"These inputs differ in length, so their padding would be in {point.name}'s "
+                "vectors. Pass pooled=False, and a hook point that has an axis `token`."
             )
 
     def check_comparable(self, other: Self) -> None:

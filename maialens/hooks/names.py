@@ -52,6 +52,6 @@ def select(names_filter: NamesFilter, known: Collection[str], n_layers: int) -> 
     return list(dict.fromkeys(names))
 
 
-class UnknownHookError(KeyError):
+class UnknownHookError(KeyError, ValueError):
     def __str__(self) -> str:
         return str(self.args[0])

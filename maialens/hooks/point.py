@@ -10,6 +10,8 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from transformer_lens.hook_points import HookPoint, LensHandle
 
+from maialens.hooks.reuse import forgetting
+
 PLACE_AXES = ("token", "rank", "file")
 """Axes that say where an activation is. The others make up the vector at that place."""
 
@@ -51,7 +53,8 @@ class Point(HookPoint):
             # Weights are frozen, so nothing upstream need have asked for a gradient.
             if self._backward_hooks and not activation.requires_grad:
                 activation = activation.detach().requires_grad_()
-            result = super().__call__(activation.clone(memory_format=torch.contiguous_format))
+            with forgetting():
+                result = super().__call__(activation.clone(memory_format=torch.contiguous_format))
             activation = self._checked(result, activation).to(activation)
         return activation if self.splice is None else self.splice(activation)
 

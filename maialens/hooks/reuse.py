@@ -7,7 +7,7 @@ is right whatever hooks have done.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 import torch
@@ -23,16 +23,25 @@ class Memory:
     def __init__(self, layers: Iterable[nn.Module] = ()) -> None:
         self.firsts: dict[nn.Module, dict[range, tuple[Tensor, Tensor]]] = {m: {} for m in layers}
 
-    @contextmanager
-    def of(self, rows: range) -> Iterator[None]:
-        token = _in_use.set((*_in_use.get(), (self, rows)))
-        try:
-            yield
-        finally:
-            _in_use.reset(token)
+    def of(self, rows: range) -> AbstractContextManager[None]:
+        return _using((*_in_use.get(), (self, rows)))
 
 
 _in_use: ContextVar[tuple[tuple[Memory, range], ...]] = ContextVar("memories", default=())
+
+
+def forgetting() -> AbstractContextManager[None]:
+    """For hooks and edits, which may run the model on other inputs."""
+    return _using(())
+
+
+@contextmanager
+def _using(memories: tuple[tuple[Memory, range], ...]) -> Iterator[None]:
+    token = _in_use.set(memories)
+    try:
+        yield
+    finally:
+        _in_use.reset(token)
 
 
 def reusing(

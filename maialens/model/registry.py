@@ -17,7 +17,7 @@ def load_model(name: str, device: str | torch.device | None = None) -> HookedMod
     """
     kinds = [HookedMaia, *(entry.load() for entry in entry_points(group="maialens.models"))]
     for kind in kinds:
-        if name in kind.names or name.endswith(getattr(kind, "endings", ())):
+        if name in kind.names or str(name).endswith(getattr(kind, "endings", ())):
             return kind.from_pretrained(name, device=device)
     if Path(name).expanduser().exists():
         return HookedMaia.from_pretrained(name, device)

@@ -82,7 +82,8 @@ class _Reader:
 
     def __call__(self, part: Any) -> dict[str, Tensor]:
         runs = Runs(self.model, part)
-        runs.batch.check_poolable(self.pooled)
+        for name in self.names:
+            runs.batch.check_readable(self.model.point(name), self.pooled)
         found = runs.activations(self.names, read=self._read)
         return {name: runs.batch.without_padding(vectors) for name, vectors in found.items()}
 

@@ -38,7 +38,7 @@ def features_in(
 ) -> Float[Tensor, "position feature"]:
     name, present = runs.model.sae_point(sae, allow_other_model).name, runs.batch.present
     if present is not None:
-        runs.batch.check_poolable(is_pooled(sae))
+        runs.batch.check_readable(runs.model.point(name), is_pooled(sae))
         found = runs.activations([name], read=lambda x, point: point.to_vectors(x, False))[name]
         # Padding repeats the first token, which changes no maximum.
         return position_features(sae, found.where(present[..., None], found[:, :1]))

@@ -77,7 +77,7 @@ def scorecard(
         Runs(model, positions),
         is_pooled(sae),
     )
-    runs.batch.check_poolable(pooled)
+    runs.batch.check_readable(point, pooled)
     if concepts is None:
         if not hasattr(runs.batch, "positions"):
             raise ValueError("The paper's concepts are for chess. Pass a dict of names and flags.")

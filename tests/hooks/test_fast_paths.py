@@ -117,3 +117,12 @@ def test_bf16_is_near_keeps_the_fingerprint_and_marks_its_store(mini, many, tmp_
 
 def test_few_boards_get_the_same_legal_moves_as_many(many):
     assert all((many[i].legal_mask()[0] == row).all() for i, row in enumerate(many.legal_mask()))
+
+
+def test_an_edit_may_run_the_model_on_other_inputs(model, positions):
+    def by_another_run(z, _):
+        return z * model(positions[:3], stop_at=("resid_mid", 1)).mean() if len(z) > 3 else z
+
+    edit, model.batch_size = edits.Edit(("z", 1), by_another_run), 10
+    for out in Runs(model, positions).run_each([edit, edit]):
+        close(out.policy_logits, model.run_with_hooks(positions, [edit]).policy_logits)

@@ -17,9 +17,7 @@ def run(study: Study) -> Numbers:
     settings, trained, hook = study.settings, study.trained, study.trained.hooks[-1]
     widths = [round(factor * study.model.cfg.d_model) for factor in settings.widths]
     cfgs = [replace(settings.grid, width=w, alpha=a) for w, a in product(widths, settings.alphas)]
-    checkpoints = study.folder / "checkpoints" / "grid"
-    options: dict[str, Any] = {"device": study.model.device, "cluster": study.cluster}
-    saes = ml.train_saes(trained.training[hook], cfgs, checkpoints=checkpoints, **options)
+    saes = _trained(study, cfgs)
 
     x, scores = trained.validation[hook].load().to(study.model.device), []
     for cfg, sae in zip(cfgs, saes, strict=True):
@@ -31,7 +29,6 @@ def run(study: Study) -> Numbers:
     loss, cc_auc, l0 = np.reshape(np.transpose(scores), (3, len(widths), -1))
     score = composite(loss, cc_auc)
     row, column = np.unravel_index(score.argmax(), score.shape)
-    shutil.rmtree(checkpoints)
     return {
         "widths": widths,
         "alphas": settings.alphas,
@@ -45,6 +42,21 @@ def run(study: Study) -> Numbers:
             "alpha": settings.alphas[column],
         },
     }
+
+
+def _trained(study: Study, cfgs: list[ml.SAETraining]) -> list[Any]:
+    folders = [study.folder / "saes" / "grid" / f"{cfg.width}-{cfg.alpha:g}" for cfg in cfgs]
+    checkpoints, device = study.folder / "checkpoints" / "grid", study.model.device
+    if not all(folder.exists() for folder in folders):
+        data = study.trained.training[study.trained.hooks[-1]]
+        saes = ml.train_saes(
+            data, cfgs, checkpoints=checkpoints, device=device, cluster=study.cluster
+        )
+        for sae, folder in zip(saes, folders, strict=True):
+            if not folder.exists():
+                ml.save_sae(sae, folder)
+    shutil.rmtree(checkpoints, ignore_errors=True)
+    return [ml.load_sae(folder, device) for folder in folders]
 
 
 def composite(loss: np.ndarray, cc_auc: np.ndarray) -> np.ndarray:

@@ -131,6 +131,8 @@ def test_prefixes_and_symmetries_are_games_and_stay_in_their_split():
         Games.from_tokens(games.prefix(9).tokens).legal.tolist() == games.prefix(9).legal.tolist()
     )
     assert set(games.prefix(9).split(0.5, 0.5)[0].game) == set(games.split(0.5, 0.5)[0].game)
+    with pytest.raises(ValueError, match="another seed"):
+        games.split(0.5, 0.5)[0].split(0.5, 0.5)
     turned = games.turned()
     assert set(turned.tokens[:, 0]) == {20, 27, 34, 41}
     assert (np.bitwise_count(turned.black) == np.bitwise_count(games.black)).all()

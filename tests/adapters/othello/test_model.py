@@ -252,6 +252,7 @@ def test_padding_reaches_no_sae_direction_or_stand_in(tiny):
     )
     for refused, message in [
         (lambda: ml.collect(tiny, games, hook), "pooled=False"),
+        (lambda: ml.mean_difference(tiny, games, np.arange(40) < 9, ("pattern", 0)), "`token`"),
         (lambda: ml.ablate(tiny, games), "one length"),
         (lambda: ml.patch(tiny, games[:2], games[2:4]), "differ in length"),
         (lambda: ml.ablate(tiny, TOKENS, how="zero"), "Games.from_tokens"),
