@@ -78,9 +78,11 @@ class ClassProbe:
         def fn(x: Tensor, point: Point, token: Tensor, concept: Tensor, target: Tensor) -> Tensor:
             rows, vectors = torch.arange(len(x)), point.to_vectors(x, pooled=False).clone()
             start = vectors[rows, token].detach().float()
-            wanted, scale = self.read(start), start.std(-1, keepdim=True)
-            weights = torch.full_like(wanted, others, dtype=start.dtype)
-            wanted[rows, concept], weights[rows, concept] = target, 1.0
+            # As sure as before, not surer: a weak probe would drag everything else along.
+            wanted, scale = self.network(start).softmax(1), start.std(-1, keepdim=True)
+            weights = torch.full_like(wanted[:, 0], others)
+            wanted[rows, :, concept] = F.one_hot(target, len(self.names)).to(wanted)
+            weights[rows, concept] = 1.0
             change = torch.zeros_like(start, requires_grad=True)
             optimizer = torch.optim.Adam([change], lr)
             with torch.enable_grad():

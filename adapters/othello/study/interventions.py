@@ -18,7 +18,7 @@ Editor = Callable[[Changes], list[ml.Edit]]
 
 
 def run(study: Study) -> Numbers:
-    n_cases, descent = study.settings.n_cases, partial(study.descent, first=study.descent_start)
+    n_cases, descent = study.settings.n_cases, study.descent
     cases = {
         "flip": study.changes("reported", n_cases, "flip"),
         "centre": study.changes("reported", n_cases // 2, "flip", centre=True),
@@ -28,20 +28,23 @@ def run(study: Study) -> Numbers:
     (flip, flip_choice), (erase, erase_choice) = (
         tuned(study, how, "side") for how in ("flip", "erase")
     )
+    flips, layers = cases["flip"], {"first": study.layers}
+    by_first_layer = ml.sweep(
+        study.model, flips.games, partial(descent, flips), layers, flips.metric()
+    )
     return {
         "gradient": {
             name: scored(study, some, descent) for name, some in (cases | {"erase": erased}).items()
         },
         "linear": {name: scored(study, some, flip) for name, some in cases.items()}
         | {"erase": scored(study, erased, erase)},
-        "chosen": {"gradient": study.descent_start, "flip": flip_choice, "erase": erase_choice},
-        "by_first_layer": series(study.by_first_layer(cases["flip"]), "first"),
+        "chosen": {"gradient": study.descent_choice, "flip": flip_choice, "erase": erase_choice},
+        "by_first_layer": series(by_first_layer, "first"),
     }
 
 
 def tuned(study: Study, how: How, kind: Kind) -> tuple[Editor, Numbers]:
     """The linear edit whose blocks and length do best on the tuning cases."""
-    tuning = study.changes("tuning", study.settings.n_tuning_cases, how)
     n_layers = len(study.layers)
     ends = sorted({round(share * n_layers) for share in (0, 0.25, 0.5, 0.75, 1)})
     spans = [range(first, end) for first in ends[:3] for end in ends if end > first]
@@ -53,9 +56,8 @@ def tuned(study: Study, how: How, kind: Kind) -> tuple[Editor, Numbers]:
         return changes.by_adding(probes, amount)
 
     grid = {"span": range(len(spans)), "amount": study.settings.amounts}
-    errors = ml.sweep(study.model, tuning.games, partial(edit, tuning), grid, tuning.metric())
-    span, amount = errors.mean().to_series().idxmin()
-    return partial(edit, span=span, amount=amount), {"blocks": spans[span], "amount": amount}
+    best = study.best_on_tuning(how, edit, grid)
+    return partial(edit, **best), {"blocks": spans[best["span"]], "amount": best["amount"]}
 
 
 def scored(study: Study, changes: Changes, editor: Editor) -> Numbers:

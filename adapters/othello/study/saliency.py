@@ -20,7 +20,7 @@ def run(study: Study) -> Numbers:
     boards, before = games.boards, study.model(games)
     row, square = unpack(boards.mover | boards.other).nonzero()
     changes, move = Changes(games[row], square, "flip"), before.top_index
-    after = ml.steer(study.model, changes.games, study.descent(changes, study.descent_start))
+    after = ml.steer(study.model, changes.games, study.descent(changes))
     # Over all tokens: the move may well be illegal on the changed board.
     p_before, p_after = (out.policy_logits.softmax(-1) for out in (before[row], after))
     fall = (p_before - p_after).gather(1, move[row, None])[:, 0].cpu().numpy()

@@ -6,7 +6,7 @@ from maialens import ProbeTraining, SAETraining
 
 _LINEAR = ProbeTraining(C=10, batch_size=1024, max_iterations=400, lr=0.1)
 # Li et al.'s interventions use this width.
-_MLP = ProbeTraining(hidden=128, C=10, batch_size=1024, max_iterations=800, lr=0.02)
+_MLP = ProbeTraining(hidden=128, C=10, batch_size=1024, max_iterations=800, lr=0.04)
 _SAE = SAETraining("batchtopk", width=1024, k=32, steps=1000, check_every=1000)
 
 
@@ -25,8 +25,10 @@ class Settings:
     mlp: ProbeTraining = _MLP
     widths: tuple[int, ...] = (2, 8, 32, 128, 512)
     """Of the MLP probe."""
-    descent_steps: int = 60
-    descent_lr: float = 0.05
-    amounts: tuple[float, ...] = (1, 2, 4, 8, 16)
+    descent_steps: int = 30
+    descent_lrs: tuple[float, ...] = (0.005, 0.015, 0.045)
+    descent_others: tuple[float, ...] = (0.2, 1)
+    """Weights of the other squares' loss. The first is Li et al.'s."""
+    amounts: tuple[float, ...] = (0.5, 1, 2, 3, 5, 8)
     """Lengths of a linear edit, in units of the stream's per-dimension spread."""
     sae: SAETraining = _SAE

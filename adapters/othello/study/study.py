@@ -1,7 +1,8 @@
 """What the experiments share. Each part is made when one of them first asks for it."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -105,22 +106,26 @@ class Study:
         defined = np.where(moves <= games.n_inputs[:, None], values, np.nan)
         return ml.Result.of(name, defined, games.game, {"move": moves})
 
-    def descent(self, changes: Changes, first: int) -> list[ml.Edit]:
-        """Li et al.'s edit, from one block's output on, with their kind of probe."""
+    def descent(self, changes: Changes, **choice: Any) -> list[ml.Edit]:
+        """Li et al.'s edit, with their kind of probe: as tuned, except for what is given."""
+        return self._descent(changes, **self.descent_choice | choice)
+
+    @cached_property
+    def descent_choice(self) -> dict[str, Any]:
+        """The `first` block, `lr` and `others` that do best on the tuning cases."""
+        settings = self.settings
+        grid = {"first": self.layers, "lr": settings.descent_lrs, "others": settings.descent_others}
+        return self.best_on_tuning("flip", self._descent, grid)
+
+    def best_on_tuning(
+        self, how: How, edit: Callable[..., list[ml.Edit]], grid: dict[str, Any]
+    ) -> dict[str, Any]:
+        tuning = self.changes("tuning", self.settings.n_tuning_cases, how)
+        errors = ml.sweep(self.model, tuning.games, partial(edit, tuning), grid, tuning.metric())
+        return dict(zip(grid, errors.mean().to_series().idxmin(), strict=True))
+
+    def _descent(self, changes: Changes, first: int, **options: float) -> list[ml.Edit]:
         probes = (
             self.probe(hook, "colour", self.settings.mlp.hidden) for hook in self.hooks[first:]
         )
-        return changes.by_gradient(
-            probes, steps=self.settings.descent_steps, lr=self.settings.descent_lr
-        )
-
-    def by_first_layer(self, changes: Changes) -> ml.Result:
-        def edit(first: int) -> list[ml.Edit]:
-            return self.descent(changes, first)
-
-        return ml.sweep(self.model, changes.games, edit, {"first": self.layers}, changes.metric())
-
-    @cached_property
-    def descent_start(self) -> int:
-        tuning = self.changes("tuning", self.settings.n_tuning_cases, "flip")
-        return int(self.by_first_layer(tuning).mean().idxmin("first"))
+        return changes.by_gradient(probes, steps=self.settings.descent_steps, **options)

@@ -30,6 +30,7 @@ TOY = Settings(
     mlp=ml.ProbeTraining(hidden=4, batch_size=64, max_iterations=3),
     widths=(2, 4),
     descent_steps=1,
+    descent_lrs=(0.1,),
     amounts=(1,),
     sae=ml.SAETraining("topk", width=16, k=4, steps=3),
 )
