@@ -19,6 +19,7 @@ nav:
       - tutorials/sae.md
       - tutorials/steering.md
       - tutorials/concept.md
+      - tutorials/othello.md
   - Manual:
       - models.md
       - mini.md
@@ -29,6 +30,8 @@ nav:
       - analyses.md
       - pictures.md
       - paper.md
+      - othello.md
+      - scale.md
       - performance.md
       - architecture.md
   - api.md

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import maialens
+import maialens_adapters
 from maialens import Positions
 from maialens.files import zstd
 
@@ -21,7 +22,11 @@ def test_docstring_examples(mini):
         "model": mini,
         "positions": Positions.from_file(maialens.bundled_games(), max_positions=20),
     }
-    modules = (found.name for found in pkgutil.walk_packages(maialens.__path__, "maialens."))
+    modules = (
+        found.name
+        for package in (maialens, maialens_adapters)
+        for found in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
+    )
     results = [
         doctest.testmod(importlib.import_module(name), extraglobs=names)
         for name in modules

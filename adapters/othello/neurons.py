@@ -7,7 +7,7 @@ from torch import Tensor
 
 from maialens.analysis.class_probes import ClassProbe
 from maialens_adapters.othello.model import HookedOthello
-from maialens_adapters.othello.rules import PLAYABLE, TOKEN_OF
+from maialens_adapters.othello.notation import by_square
 
 
 def neuron_boards(
@@ -25,13 +25,12 @@ def neuron_boards(
         boards[f"{verb} mine less yours"] = _cosines(weights, mine - yours)
         boards[f"{verb} empty"] = _cosines(weights, empty - (mine + yours) / 2)
     moves = model.W_U.T - model.W_U.T[1:].mean(0)
-    is_move = torch.isin(torch.arange(64), torch.from_numpy(PLAYABLE))
-    return boards | {"writes the move": _cosines(mlp.W_out, moves[TOKEN_OF]) * is_move}
+    return boards | {"writes the move": torch.from_numpy(by_square(_cosines(mlp.W_out, moves)))}
 
 
 def _cosines(
-    weights: Float[Tensor, "neuron d_model"], directions: Float[Tensor, "64 d_model"]
-) -> Float[Tensor, "neuron 64"]:
+    weights: Float[Tensor, "neuron d_model"], directions: Float[Tensor, "n d_model"]
+) -> Float[Tensor, "neuron n"]:
     # A norm takes the mean off everything that is read from the stream.
     first, second = (F.normalize(x - x.mean(1, keepdim=True)).cpu() for x in (weights, directions))
     return first @ second.T

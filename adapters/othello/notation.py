@@ -5,10 +5,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from maialens.board.bitboards import Squares, unpack
-from maialens_adapters.othello.rules import N_MOVES, N_TOKENS, PADDING, PLAYABLE, TOKEN_NAMES
+from maialens_adapters.othello.rules import (
+    N_MOVES,
+    N_TOKENS,
+    PADDING,
+    PLAYABLE,
+    TOKEN_NAMES,
+    TOKEN_OF,
+)
 
 _TOKENS = {name: token for token, name in enumerate(TOKEN_NAMES) if token}
 # Passes, move numbers and separators say nothing that the squares do not.
@@ -56,3 +63,9 @@ def token_mask(squares: Squares) -> Bool[np.ndarray, "*set 61"]:
     flags = unpack(squares)[..., [0, *PLAYABLE]]
     flags[..., PADDING] = False
     return flags
+
+
+def by_square(by_token: Any) -> Float[np.ndarray, "*row 64"]:
+    """Numbers for the 61 tokens as numbers for the 64 squares; 0 in the centre."""
+    values = np.asarray(by_token.cpu() if hasattr(by_token, "cpu") else by_token)
+    return values[..., TOKEN_OF] * (TOKEN_OF != PADDING)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from maialens.hooks.kernels import convolve, is_plain_inference
+from maialens.hooks.kernels import convolve, convolve_few, is_plain_inference
 from maialens.hooks.point import Point, has_hooks
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
@@ -73,12 +73,13 @@ class ConvNorm(nn.Module):
 
     def forward(self, x: Float[Tensor, "batch n_in 8 8"]) -> Float[Tensor, "batch n_out 8 8"]:
         x, norm = x.contiguous(memory_format=torch.channels_last), self.norm
-        if norm.training or len(x) < _WORTH_FOLDING or has_hooks(self.conv) or has_hooks(norm):
+        if norm.training or has_hooks(self.conv) or has_hooks(norm):
             return norm(self.conv(x))
+        plain = is_plain_inference(x, self)
+        if len(x) < _WORTH_FOLDING:
+            return norm(convolve_few(x, self.conv.weight) if plain else self.conv(x))
         # Folded afresh in each call, so that it follows weights that have been edited.
         gain = norm.weight * (norm.get_buffer("running_var") + norm.eps).rsqrt()
         bias = norm.bias - norm.get_buffer("running_mean") * gain
         weight = self.conv.weight * gain[:, None, None, None]
-        if is_plain_inference(x, self):
-            return convolve(x, weight, bias)
-        return F.conv2d(x, weight, bias, padding=1)
+        return convolve(x, weight, bias) if plain else F.conv2d(x, weight, bias, padding=1)

@@ -5,12 +5,14 @@ make bench ARGS="forward one"
 
 import argparse
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import maialens as ml
+from maialens.files import read_lines
 from tests.benchmarks.jobs import Jobs
 from tests.benchmarks.timing import compare
 from tests.helpers import SHARED
@@ -66,6 +68,20 @@ def limit(jobs):
     )
 
 
+def reading_rates(jobs):
+    """Games a second that are turned away by their tags, and positions a second that are kept."""
+    text = "".join(read_lines(jobs.games))
+    (path := Path(jobs.folder.name, "casual.pgn")).write_text(text.replace("Rated", "Casual"))
+    start = time.perf_counter()
+    with suppress(ValueError):
+        ml.Positions.from_file(path, filter="maia2", speed="blitz", progress=False)
+    rejected = text.count("[Event ") / (time.perf_counter() - start)
+    start = time.perf_counter()
+    kept = len(ml.Positions.from_file(jobs.games, max_positions=50_000, progress=False))
+    seconds = time.perf_counter() - start
+    return f"Reading: {rejected:,.0f} games/s rejected, or {kept / seconds:,.0f} positions/s kept."
+
+
 def agreement(positions, device):
     exact, fast = (
         ml.HookedMaia.from_pretrained("mini", device, precision=precision)(positions).top_index
@@ -98,15 +114,18 @@ def main():
             print(f"| {name} | {reason} |")
         else:
             job = getattr(jobs, name)()
-            (ours, our_memory), (theirs, their_memory) = compare(job, args.rounds, args.device)
+            rounds = args.rounds * job.more_rounds
+            (ours, our_memory), (theirs, their_memory) = compare(job, rounds, args.device)
             theirs /= job.baseline_share
             print(
                 f"| {name} | {job.size} | {ours:,.3f} s | {theirs:,.3f} s | {theirs / ours:,.2f} "
                 f"| {TARGETS[name]} | {our_memory / 1e6:,.0f} MB | {their_memory / 1e6:,.0f} MB |",
                 flush=True,
             )
-    if "bf16" in args.jobs and not lacking("bf16", args):
-        print(agreement(jobs.positions[:8192], args.device))
+    if "reading" in args.jobs and not lacking("reading", args):
+        print(reading_rates(jobs))
+    if "bf16" in args.jobs:
+        print(agreement(jobs.positions[:4096], args.device))
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ class Jobs:
         return self.forward("bf16", tolerance=0.02)
 
     def one(self):
-        fens, prepared = self.positions[:3200:100].fens, maia2.inference.prepare()
+        fens, prepared = self.positions[:1600:200].fens, maia2.inference.prepare()
 
         def each(fen):
             return maia2.inference.inference_each(self.official, prepared, fen, 1500, 1500)[0]
@@ -84,6 +84,7 @@ class Jobs:
             lambda: list(map(each, fens)),
             self.forward().check,
             f"{len(fens)} calls",
+            more_rounds=11,
         )
 
     def levels(self):

@@ -16,6 +16,8 @@ class Job:
     size: str
     baseline_share: float = 1
     """The part of the job that the baseline does, where all of it would take hours."""
+    more_rounds: int = 1
+    """For a job so short that other work on the machine would show in it."""
 
 
 def measured(work, device):
@@ -28,7 +30,7 @@ def measured(work, device):
 
     def watch():
         nonlocal peak
-        while not on_cuda and not done.wait(0.02):
+        while not on_cuda and not done.wait(0.05):
             peak = max(peak, process.memory_info().rss)
 
     (watcher := threading.Thread(target=watch)).start()

@@ -34,9 +34,11 @@ def test_winograd_is_a_convolution(n_boards):
     close(kernels.winograd(x, weight), exact, 2e-5 * exact.std().item())
 
 
+@pytest.mark.parametrize("n_rows", [1, 10])
 def test_hooks_see_the_plain_paths_tensors_even_after_an_edit_of_weights(
-    model, positions, every_kernel
+    model, positions, every_kernel, n_rows
 ):
+    positions = positions[:n_rows]
     for _ in range(2):
         # In fp64 there is no fast path.
         plain, (_, fast) = copy.deepcopy(model).double(), model.run_with_cache(positions)

@@ -12,7 +12,7 @@ from maialens.reports.numbers import Numbers, floats, paired, series
 from maialens.viz import style
 from maialens_adapters.othello import Games, rules, scores
 from maialens_adapters.othello.labels import black_is_first
-from maialens_adapters.othello.notation import token_mask
+from maialens_adapters.othello.notation import by_square, token_mask
 from maialens_adapters.othello.pictures import discs_of, draw_board
 from maialens_adapters.othello.study.study import Study
 
@@ -50,8 +50,7 @@ def run(study: Study) -> Numbers:
             "read": [
                 abs(flip_sides - (c := read[0, _SHOWN_TOKEN])) * (c > 0) for read, _ in readings
             ],
-            "probs": logits[:, 0, _SHOWN_TOKEN].softmax(-1)[:, rules.TOKEN_OF]
-            * torch.tensor(rules.TOKEN_OF > 0),
+            "probs": by_square(logits[:, 0, _SHOWN_TOKEN].softmax(-1)),
         },
     }
 
