@@ -52,7 +52,9 @@ def test_the_default_run_from_a_wheel_and_from_git(tmp_path):
     found = subprocess.check_output([venv / "bin" / "python", "-c", where], cwd=venv, text=True)
     assert found.count(str(packages)) == 2
     no_engine = os.environ | {"STOCKFISH": "/no/such/program", "CUDA_VISIBLE_DEVICES": ""}
-    run(venv / "bin" / "maialens", "reproduce", "--out", "out", cwd=venv, env=no_engine)
+    # At their real size. The other experiments run at toy size, in `tests/paper`.
+    only = ["--only", "boosting", "suppression"]
+    run(venv / "bin" / "maialens", "reproduce", "--out", "out", *only, cwd=venv, env=no_engine)
 
     results = json.loads((venv / "out" / "results.json").read_text())
     feature, random = (results["boosting"][name] for name in ("feature", "random"))
@@ -60,8 +62,6 @@ def test_the_default_run_from_a_wheel_and_from_git(tmp_path):
     assert feature["fixed"]["mean"] >= 2 * random["fixed"]["mean"]
     assert feature["shift"]["mean"] >= 1
     assert results["suppression"]["feature_less_random"]["sign"] == -1
-    assert results["controls"]["directions"]["other_square"]["feature_less"]["sign"] == 1
-    assert results["concepts"]["feature_less"]["untrained"]["sign"] == 1
     othello = ["-m", "maialens_adapters.othello", "--out", "othello", "--only", "legality"]
     run(venv / "bin" / "python", *othello, cwd=venv)
     if sys.platform == "linux":
