@@ -8,7 +8,6 @@
 
 import argparse
 
-from maialens.model.training import Schedule
 from maialens_adapters.othello import Games, training
 from maialens_adapters.othello.config import MINI
 
@@ -19,15 +18,15 @@ def main() -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--skewed", action="store_true")
     source.add_argument("--games", metavar="FILE")
-    parser.add_argument("--steps", type=int, default=9000)
-    parser.add_argument("--batch-size", type=int, default=64)
+    parser.add_argument("--steps", type=int, default=12000)
+    parser.add_argument("--batch-size", type=int, default=128)
     parser.add_argument("--device")
     parser.add_argument("--compile", action="store_true", help="faster, but needs a C++ compiler")
     args = parser.parse_args()
 
     openings = training.SKEWED_OPENINGS if args.skewed else training.ALL_OPENINGS
     games = Games.from_file(args.games) if args.games else openings
-    schedule = Schedule(args.steps, args.batch_size, checkpoint_every=250)
+    schedule = training.schedule_of(args.steps, args.batch_size)
     training.train(args.out, MINI, schedule, games, device=args.device, compile=args.compile)
 
 

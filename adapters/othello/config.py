@@ -25,4 +25,4 @@ class OthelloConfig:
     n_key_value_heads: ClassVar[None] = None
 
 
-MINI = OthelloConfig(n_layers=6, d_model=128, n_heads=8, d_head=16, d_mlp=256)
+MINI = OthelloConfig(n_layers=6, d_model=192, n_heads=8, d_head=24, d_mlp=384)

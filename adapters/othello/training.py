@@ -52,6 +52,10 @@ class Examples(Dataset):
         )
 
 
+def schedule_of(steps: int, batch_size: int) -> Schedule:
+    return Schedule(steps, batch_size, muon_lr=0.025, adam_lr=0.006, checkpoint_every=250)
+
+
 def train(
     folder: PathLike,
     cfg: OthelloConfig,

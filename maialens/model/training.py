@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from maialens.files import atomic
+from maialens.hooks.kernels import has_bfloat16
 from maialens.model.muon import Muon
 from maialens.progress import progress_bar
 
@@ -37,15 +38,15 @@ def fit(
     *,
     compile: bool = False,
 ) -> None:
-    """Train a model in place, in bfloat16 on CUDA, and leave it frozen.
+    """Train a model in place, in bfloat16 where the hardware has it, and leave it frozen.
 
     Args:
         batches: The arguments of `loss` for each of some steps. They depend on the step alone.
         folder: Where the checkpoint is kept.
     """
     model.requires_grad_()
-    on_cuda = next(model.parameters()).is_cuda
-    optimizers = _optimizers(model, schedule, on_cuda)
+    device = next(model.parameters()).device
+    optimizers = _optimizers(model, schedule)
     saved: list[Any] = [model, *optimizers]
     done = 0
     if (folder / CHECKPOINT).exists():
@@ -56,7 +57,7 @@ def fit(
     loss, steps = torch.compile(loss, disable=not compile), range(done, schedule.steps)
     with progress_bar(f"Training {folder.name}", len(steps), "step") as bar:
         for step, batch in zip(steps, batches(steps), strict=True):
-            with torch.autocast("cuda", torch.bfloat16, enabled=on_cuda):
+            with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
                 value = loss(*batch)
             value.backward()
             share = min((step + 1) / schedule.warm_up, 1, (1 - step / schedule.steps) / 0.7)
@@ -76,12 +77,12 @@ def fit(
     model.requires_grad_(False).eval()
 
 
-def _optimizers(model: nn.Module, schedule: Schedule, fused: bool) -> list[torch.optim.Optimizer]:
+def _optimizers(model: nn.Module, schedule: Schedule) -> list[torch.optim.Optimizer]:
     hidden: list[Tensor] = []
     others: list[Tensor] = []
     for name, weight in model.named_parameters():
         (hidden if "blocks." in name and weight.ndim > 1 else others).append(weight)
     return [
         Muon(hidden, schedule.muon_lr, schedule.weight_decay),
-        torch.optim.AdamW(others, schedule.adam_lr, (0.9, 0.99), weight_decay=0, fused=fused),
+        torch.optim.AdamW(others, schedule.adam_lr, (0.9, 0.99), weight_decay=0, fused=True),
     ]

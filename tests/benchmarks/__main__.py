@@ -13,6 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import maialens as ml
 from maialens.files import read_lines
+from maialens.hooks.kernels import has_bfloat16
 from tests.benchmarks.jobs import Jobs
 from tests.benchmarks.timing import compare
 from tests.helpers import SHARED
@@ -35,9 +36,8 @@ TARGETS = {
 def lacking(name, args):
     if name == "reading" and not args.games.exists():
         return "needs --games, a Lichess PGN with clocks"
-    native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-    if name == "bf16" and args.device == "cpu" and not native:
-        return "needs a CPU with bf16"
+    if name == "bf16" and not has_bfloat16(torch.device(args.device)):
+        return "needs hardware with bf16"
     return None
 
 

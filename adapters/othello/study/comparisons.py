@@ -4,12 +4,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from maialens.model.training import Schedule
 from maialens.reports.numbers import Numbers
 from maialens_adapters.othello import Games, HookedOthello, OthelloConfig
 from maialens_adapters.othello.study import legality, probes, saliency
 from maialens_adapters.othello.study.study import Study
-from maialens_adapters.othello.training import ALL_OPENINGS, SKEWED_OPENINGS, train
+from maialens_adapters.othello.training import ALL_OPENINGS, SKEWED_OPENINGS, schedule_of, train
 
 SMALL = OthelloConfig(n_layers=4, d_model=128, n_heads=8, d_head=16, d_mlp=256)
 SHALLOWER = (1, 2)
@@ -33,7 +32,7 @@ def run(study: Study) -> Numbers:
     def trained(
         name: str, source: str | Games = ALL_OPENINGS, cfg: OthelloConfig = SMALL
     ) -> HookedOthello:
-        schedule = Schedule(comparison.steps, BATCH_SIZE, checkpoint_every=250)
+        schedule = schedule_of(comparison.steps, BATCH_SIZE)
         model = train(comparison.folder / name, cfg, schedule, source, device=study.model.device)
         model.name = name
         return model

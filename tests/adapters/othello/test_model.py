@@ -330,7 +330,9 @@ def test_the_recipe_resumes_exactly(tmp_path, monkeypatch, source):
     monkeypatch.chdir(tmp_path)
     Path("games.txt").write_text("\n".join(Games.random(9).moves))
     monkeypatch.setattr(othello_mini, "MINI", TINY)
-    monkeypatch.setattr(othello_mini, "Schedule", lambda *_, **__: Schedule(4, 4, checkpoint_every=2))
+    monkeypatch.setattr(
+        othello_mini.training, "schedule_of", lambda *_, **__: Schedule(4, 4, checkpoint_every=2)
+    )
 
     def run(out):
         monkeypatch.setattr(sys, "argv", ["recipe", "--out", out, "--device", "cpu", *source])
