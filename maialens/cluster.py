@@ -24,19 +24,16 @@ class Cluster:
         task = ray.remote(work).options(num_gpus=int("GPU" in resources))
         room, stored = 2 * int(resources.get("GPU") or resources.get("CPU") or 1), ray.put(shared)
         waiting: deque[Any] = deque()
+        # Tasks are never cancelled: Ray aborts this process if one ends at the same moment.
         try:
             while True:
                 for piece in islice(pieces, room - len(waiting)):
                     waiting.append(task.remote(stored, piece))
                 if not waiting:
                     return
-                yield ray.get(waiting[0])
-                waiting.popleft()
+                yield ray.get(waiting.popleft())
         except ray.exceptions.RayTaskError as error:
             raise error.cause from error
-        finally:
-            for reference in waiting:
-                ray.cancel(reference)
 
 
 @contextmanager

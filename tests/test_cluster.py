@@ -85,6 +85,13 @@ def test_a_workers_error_reaches_the_caller_as_itself(cluster, model, many):
         ml.collect(model, many, HOOKS, cluster=cluster)
 
 
+def test_errors_as_other_tasks_end_leave_the_caller_alive(cluster):
+    for _ in range(200):
+        with pytest.raises(ZeroDivisionError):
+            list(cluster.map(lambda a, b: a / b, 6, [0, 1, 2, 3]))
+    assert list(cluster.map(lambda a, b: a / b, 6, [1, 2, 3])) == [6, 3, 2]
+
+
 def test_it_is_private_and_can_be_joined_by_address(cluster, tmp_path):
     import ray
 

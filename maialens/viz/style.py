@@ -53,7 +53,7 @@ def annotated_map(axes: Axes, values: np.ndarray, spec: str) -> None:
 
 def annotate(axes: Axes, image: AxesImage, spec: str) -> None:
     """Write each cell's number on a heat map, in a colour that shows."""
-    values = np.ma.array(image.get_array()).filled(np.nan)
+    values: np.ndarray = np.ma.array(image.get_array()).filled(np.nan)
     for (row, column), value in np.ndenumerate(values):
         if not np.isnan(value):
             colour = "white" if sum(image.cmap(image.norm(value))[:3]) < 1.5 else "black"

@@ -14,6 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import maialens as ml
 from maialens.files import read_lines
 from maialens.hooks.kernels import has_bfloat16
+from maialens.hooks.reuse import Linear
 from tests.benchmarks.jobs import Jobs
 from tests.benchmarks.timing import compare
 from tests.helpers import SHARED
@@ -59,12 +60,16 @@ def limit(jobs):
         jobs.model(batch)
     seconds = fastest(lambda: jobs.model(batch).value)
     n = 2048 if jobs.device == "cpu" else 8192
-    square = torch.randn(n, n, device=jobs.device)
+    layer = Linear(n, n, device=jobs.device).requires_grad_(False)
+    # The layer may use another library than `@` does. The limit is the faster one's.
+    product = min(
+        fastest(lambda: layer(layer.weight)), fastest(lambda: layer.weight @ layer.weight)
+    )
     return (
         f"Forward: {len(batch) / seconds:,.0f} positions/s, doing "
         f"{own.get_total_flops() / seconds / 1e9:,.0f} GFLOP/s; "
         f"{counter.get_total_flops() / seconds / 1e9:,.0f} by the official network's count. "
-        f"A {n:,}-square product: {2 * n**3 / fastest(lambda: square @ square) / 1e9:,.0f}."
+        f"A {n:,}-square product: {2 * n**3 / product / 1e9:,.0f}."
     )
 
 
