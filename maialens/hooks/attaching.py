@@ -96,12 +96,15 @@ class ModelWithSAEs(StagedModel[BatchT, OutputT]):
 
     def _set_splices(self, splices: dict[str, Splice]) -> None:
         # Not as submodules: an SAE's weights are not the model's, to save, move or fingerprint.
-        points, self.hook_dict = self.hook_dict, {}
-        for name, point in points.items():
+        points: dict[str, Point] = {}
+        for name, point in self.hook_dict.items():
             if ".hook_sae_" in name:
                 del self.mod_dict[name]
                 continue
-            point.splice = splices.get(name)
-            added = splices[name].points.values() if name in splices else []
-            self.hook_dict |= {name: point} | {sae_point.name: sae_point for sae_point in added}
+            points[name] = point
+            if point.splice is not splices.get(name):
+                point.splice = splices.get(name)
+            if name in splices:
+                points |= {added.name: added for added in splices[name].points.values()}
+        self.hook_dict = points
         self.mod_dict |= self.hook_dict

@@ -116,6 +116,9 @@ class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):
 
     def point(self, name: HookName) -> Point:
         """A hook point by its full or short name."""
+        # Sweeps ask many times for each cell, and `cfg` is built on demand.
+        if isinstance(name, str) and name in self.hook_dict:
+            return self.hook_dict[name]
         return self.hook_dict[names.resolve(name, self.hook_dict, self.cfg.n_layers)]
 
     def cuts(self, batch: BatchT) -> dict[str, int]:

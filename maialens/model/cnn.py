@@ -25,7 +25,7 @@ class ResidualBlock(nn.Module):
     def _add_branch(
         self, x: Float[Tensor, "batch channel 8 8"]
     ) -> Float[Tensor, "batch channel 8 8"]:
-        return torch.relu(self.second(self.hook_hidden(self.first(x).relu())) + x)
+        return (self.second(self.hook_hidden(self.first(x).relu())) + x).relu_()
 
 
 class CNN(nn.Module):

@@ -167,7 +167,7 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], StackedWeights):
         return [
             self.hook_board,
             *self.cnn.stages(),
-            lambda channels: self.ln_embed(self.embed(channels.flatten(2))),
+            lambda channels: self.ln_embed(self.embed(channels.flatten(2).contiguous())),
             self.hook_embed,
             add_embeddings,
             *(stage for block in self.blocks for stage in block.stages(skill)),

@@ -89,6 +89,9 @@ def draw(numbers: Numbers) -> dict[str, Any]:
             axes, lines, True, xlabel="after block", ylabel="accuracy", title=title, ylim=(0.5, 1)
         )
         draw_baseline(axes, numbers["no_flip"]["mean"], "if no disc ever flipped")
+        axes.legend().remove()
+    entries = axes.get_legend_handles_labels()
+    figure.legend(*entries, loc="outside upper center", ncols=3, frameon=False)
     title = f"MLP, {KINDS['colour']}, after block {numbers['by_width']['layer']}"
     draw_series(
         widths,
