@@ -186,7 +186,8 @@ class Result:
         difference, a paired test."""
         from scipy import stats
 
-        by_position = self.data.mean(self.axes).to_series()
+        # SciPy keeps the type, and in fp32 a small p would come out as 0.
+        by_position = self.data.astype(float).mean(self.axes).to_series()
         by_game = by_position.groupby(self.data["game"].to_numpy()).mean().dropna()
         return float(stats.wilcoxon(by_game).pvalue) if by_game.any() else 1.0
 

@@ -74,3 +74,9 @@ def test_a_difference_is_paired_and_its_test_is_by_game():
         Result.of("x", after, game) - Result.of("x", before, game[::-1])
     share = Result.ratio("share", np.array([1.0, 9]), np.array([10.0, 10]) * [1, 3], np.arange(2))
     close(share.mean(), 0.25)
+
+
+def test_a_tiny_p_value_is_not_rounded_to_zero():
+    values = np.arange(1, 501, dtype=np.float32)
+    found = Result.of("x", values, np.arange(500)).p_value()
+    close(np.log(found), np.log(stats.wilcoxon(values.astype(float)).pvalue))
