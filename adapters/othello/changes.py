@@ -6,7 +6,9 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import torch
-from jaxtyping import Int
+import torch.nn.functional as F
+from jaxtyping import Float, Int
+from torch import Tensor
 
 from maialens import Each, Edit, edits
 from maialens.analysis.class_probes import ClassProbe
@@ -73,8 +75,7 @@ class Changes:
         new one in that point's linear probe, `amount` times the probe's `spread` long."""
         made = []
         for hook, probe in probes.items():
-            old, new = (probe.weights[kind, self.square] for kind in self._classes(probe))
-            vectors = Each(torch.nn.functional.normalize(new - old))
+            vectors = Each(self._directions(probe))
             edit = edits.add(hook, vectors, amount * probe.spread, token=self._last)
             made.append(replace(edit, fingerprint=probe.fingerprint))
         return made
@@ -82,6 +83,16 @@ class Changes:
     @property
     def _last(self) -> Each:
         return Each(self.games.n_inputs - 1)
+
+    def _directions(self, probe: ClassProbe) -> Float[Tensor, "game d_model"]:
+        before, after = self._classes(probe)
+        old, new = probe.weights[before, self.square], probe.weights[after, self.square]
+        direction = new - old
+        if len(probe.names) == 3:
+            # Less any part that favours the third class, or a flip could end as an empty square.
+            third = F.normalize(probe.weights[3 - before - after, self.square] - (old + new) / 2)
+            direction -= (direction * third).sum(1, keepdim=True).relu() * third
+        return F.normalize(direction)
 
     def _classes(self, probe: ClassProbe) -> tuple[np.ndarray, np.ndarray]:
         """Each square's class in a probe's terms, before the change and after it."""

@@ -325,6 +325,24 @@ def test_mini_plays_legally_has_a_board_and_can_be_edited(mini):
         close(edited, clean, 0)
 
 
+@pytest.mark.parametrize("how", ["flip", "erase"])
+def test_a_long_linear_edit_ends_in_the_new_class_and_never_in_the_third(mini, how):
+    games, hook = Games.random(60, seed=5), ("resid_post", 1)
+    cfg = ml.ProbeTraining(batch_size=256, max_iterations=5)
+    probe = ml.train_class_probe(mini, games, label_boards(games), hook, cfg)
+    # Classes that lie nearly in a line, in any order: then a plain difference goes astray.
+    random = torch.manual_seed(0)
+    line = torch.randn(3, 64, 1, generator=random) * torch.randn(mini.cfg.d_model, generator=random)
+    probe.weights.normal_(0, 0.3, generator=random).add_(line)
+
+    changes = Changes.random(games.prefix(20), how)
+    rows, edit = range(len(changes)), changes.by_adding({hook: probe}, 1e4)
+    stream = mini.run_with_cache(changes.games, fwd_hooks=edit)[1][hook][rows, 19]
+    now = label_boards(changes.games).values[rows, 19, changes.square]
+    wanted = 3 - now if how == "flip" else np.zeros_like(now)
+    assert probe.read(stream).numpy()[rows, changes.square].tolist() == wanted.tolist()
+
+
 @pytest.mark.parametrize("source", [[], ["--skewed"], ["--games", "games.txt"]])
 def test_the_recipe_resumes_exactly(tmp_path, monkeypatch, source):
     monkeypatch.chdir(tmp_path)
