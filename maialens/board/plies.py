@@ -22,6 +22,7 @@ PLY = np.dtype(
         ("move", np.int16),  # The policy index of the move that was played, or NO_MOVE.
         ("n_earlier", np.int32),  # How many rows directly above are this game's earlier plies.
         ("game", np.int64),
+        ("origin", np.int64),  # The identity of the position that this one was altered from, or 0.
     ]
 )
 
@@ -107,7 +108,7 @@ def to_plies(games: Sequence[Sequence[Snapshot]]) -> np.ndarray:
         for n_earlier, (bitboards, white, halfmoves, fullmoves, move) in enumerate(game):
             repeated = (bitboards, white) in seen
             seen.add((bitboards, white))
-            rows.append((bitboards, white, halfmoves, fullmoves, repeated, move, n_earlier, 0))
+            rows.append((bitboards, white, halfmoves, fullmoves, repeated, move, n_earlier, 0, 0))
     plies = np.array(rows, dtype=PLY)
     plies["game"] = np.repeat([_game_id(game) for game in games], [len(game) for game in games])
     black = ~plies["white"]

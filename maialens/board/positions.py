@@ -192,6 +192,7 @@ class Positions:
         """Other boards, with these positions' ratings and games."""
         other = self.from_fens(self.one_each(boards, "boards"), self.elo, self.opponent_elo)
         other._plies["game"][other._rows] = self.game
+        other._plies["origin"][other._rows] = self.identity
         return other
 
     def without_history(self) -> Self:
@@ -287,6 +288,14 @@ class Positions:
     def game(self) -> Int[np.ndarray, " position"]:
         """An id that the positions of one game share."""
         return self._column("game")
+
+    @property
+    def identity(self) -> Int[np.ndarray, " position"]:
+        """An id for each board, by which results are paired. Ratings and history do not change
+        it, and an altered position keeps that of the position that it was made from."""
+        own = [plies.stable_id(board.tobytes()) for board in self._column("board")]
+        origin = self._column("origin")
+        return np.where(origin != 0, origin, np.array(own, dtype=np.int64))
 
     @property
     def level(self) -> Int[np.ndarray, " position"]:
