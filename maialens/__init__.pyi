@@ -2,18 +2,18 @@ from . import viz
 from .analysis.ablation import ablate
 from .analysis.attribution import attribution_patch
 from .analysis.catalogue import feature_catalogue
-from .analysis.class_probes import Classes, train_class_probe
 from .analysis.directions import Direction, mean_difference, move_direction, skill_vector
 from .analysis.features import matching_concepts, promoted_moves, top_positions
+from .analysis.grid import on_square
 from .analysis.lens import logit_lens
 from .analysis.logits import logit_attribution
 from .analysis.patching import patch, patch_ratings
 from .analysis.path_patching import path_patch
 from .analysis.probe_fitting import ProbeTraining, fit_probe
-from .analysis.probes import probe_levels, train_probe
-from .analysis.rating_points import plays_like
+from .analysis.probes import Classes, Probe, probe_levels, train_class_probe, train_probe
+from .analysis.rating_effects import attention_by_source, rating_slopes
+from .analysis.rating_match import plays_like
 from .analysis.saliency import gradient_saliency, removal_saliency
-from .analysis.sites import on_square
 from .analysis.skill import (
     SkillSweep,
     interpolate_skill,
@@ -21,7 +21,6 @@ from .analysis.skill import (
     skill_sweep,
     transition_points,
 )
-from .analysis.skill_inside import attention_by_source, rating_slopes
 from .analysis.steering import add_feature, clamp_feature, feature_direction, scale_feature, steer
 from .analysis.sweeps import sweep
 from .board import concepts
@@ -64,6 +63,7 @@ __all__ = [
     "HookedMaia",
     "MaiaConfig",
     "Positions",
+    "Probe",
     "ProbeTraining",
     "Result",
     "SAETraining",

@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 import torch
 
+from maialens.hooks.runs import Runs
+
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
@@ -95,7 +97,7 @@ def close(actual, expected, tolerance=1e-4):
 
 
 def n_hooks(model):
-    return sum(len(m._forward_hooks) + len(m._backward_hooks) for m in model.mod_dict.values())
+    return sum(len(p.own_hooks) + len(p.bwd_hooks) for p in model.hook_dict.values())
 
 
 def in_process(job, *args, kill_when=None):
@@ -112,3 +114,7 @@ def in_process(job, *args, kill_when=None):
         time.sleep(0.001)
     process.join()
     return process.exitcode
+
+
+def runs_of(model, inputs):
+    return Runs(model.new_call(), model.to_tokens(inputs))

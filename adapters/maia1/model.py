@@ -7,16 +7,23 @@ from typing import ClassVar, Self
 
 import chess
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 from maialens.board.positions import Positions
 from maialens.downloads import fetch
 from maialens.files import PathLike
-from maialens.hooks.layers import board_point, module_list
+from maialens.hooks.axes import units
+from maialens.hooks.layers import module_list
 from maialens.hooks.point import Point
 from maialens.hooks.staged import Stage, default_device
-from maialens.model.chess_model import ChessBatch, ChessModel, ChessOutput
+from maialens.model.chess_model import (
+    RANKS_AND_FILES,
+    ChessBatch,
+    ChessModel,
+    ChessOutput,
+    board_point,
+)
 from maialens_adapters.maia1 import encoding, released
 from maialens_adapters.maia1.weights import read_weights
 
@@ -34,6 +41,16 @@ class Maia1Config:
 
 
 class Maia1Batch(ChessBatch):
+    @property
+    def piece_inputs(self) -> Bool[Tensor, "batch plane 8 8"]:
+        """A piece shows on earlier boards too, for as long as it has stood on its square."""
+        pieces = torch.zeros_like(self.planes, dtype=torch.bool)
+        standing = self.planes[:, :12].bool()
+        for first in range(0, 8 * 13, 13):
+            standing = standing & self.planes[:, first : first + 12].bool()
+            pieces[:, first : first + 12] = standing
+        return pieces
+
     def check_comparable(self, other: Self) -> None:
         super().check_comparable(other)
         ours, theirs = (batch.positions.history(1)[2] for batch in (self, other))
@@ -107,14 +124,14 @@ class HookedMaia1(ChessModel[Maia1Batch, Maia1Output]):
     def __init__(self, cfg: Maia1Config) -> None:
         super().__init__()
         self.cfg = cfg
-        self.hook_board = Point(plane=encoding.N_PLANES, rank=8, file=8)
+        self.hook_board = Point(plane=encoding.N_PLANES, square=RANKS_AND_FILES)
         self.cnn = Trunk(cfg)
         self.policy_hidden = Conv(cfg.n_channels, cfg.n_channels)
         self.hook_policy_hidden = board_point(cfg.n_channels)
         self.policy_head = Conv(cfg.n_channels, 80)
         self.value_conv = Conv(cfg.n_channels, 32, size=1)
         self.value_hidden = nn.Linear(32 * 64, 128)
-        self.hook_value_hidden = Point(neuron=128)
+        self.hook_value_hidden = Point(neuron=units(128))
         self.value_head = nn.Linear(128, 3)
         self.register_buffer(
             "policy_places", torch.tensor(encoding.POLICY_PLACES), persistent=False

@@ -4,6 +4,7 @@ It is built from the same blocks as `HookedMaia`. TransformerLens's own transfor
 numbers, but its hook points declare no axes and its run cannot be cut, which sweeps rely on.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,15 +15,15 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
+from maialens.board.plies import stable_id
 from maialens.files import PathLike
-from maialens.hooks.contract import Batch, Output
+from maialens.hooks.contract import Batch, Inputs, Output
 from maialens.hooks.edits import Each
+from maialens.hooks.hooked_transformer import HookedTransformer
 from maialens.hooks.layers import LayerNorm, module_list
 from maialens.hooks.model import HookedModel
-from maialens.hooks.point import Point
 from maialens.hooks.staged import Stage, default_device
-from maialens.hooks.transformer import Attention, Block, Stream, residual_streams
-from maialens.hooks.weights import StackedWeights
+from maialens.hooks.transformer import Attention, Block, Stream, residual_streams, stream_point
 from maialens.model import weight_files
 from maialens_adapters.othello import checkpoints, notation
 from maialens_adapters.othello.config import OthelloConfig
@@ -39,6 +40,10 @@ class TokenBatch(Batch):
     @property
     def present(self) -> Bool[Tensor, "batch token"]:
         return self.tokens != 0
+
+    @property
+    def identity(self) -> Int[np.ndarray, " batch"]:
+        return np.array([stable_id(row[row != 0].tolist()) for row in self.tokens.cpu().numpy()])
 
     def check_scorable(self) -> None:
         raise ValueError(
@@ -75,14 +80,22 @@ class OthelloOutput(Output):
     """`policy_logits`, `probs` and `legal` are about each game's next move, by token."""
 
     logits: Float[Tensor, "batch token 61"]
-    """After every move."""
+    """The logits after every move of each game."""
 
     @property
     def top_move(self) -> list[str]:
         """The likeliest *legal* move. For the model's own choice, take the logits' argmax."""
         return [TOKEN_NAMES[token] for token in self.top_index.tolist()]
 
-    def move_mask(self, moves: Any) -> Bool[np.ndarray, "batch move"]:
+    def move_mask(self, moves: str | Sequence[str]) -> Bool[np.ndarray, "batch move"]:  # type: ignore[override]
+        """Find moves among the tokens.
+
+        Args:
+            moves: Squares such as `"c4"` or `"c4 d3"`: the same for all games, or for each its own.
+
+        Returns:
+            Flags over the tokens.
+        """
         each = [moves] * len(self) if isinstance(moves, str) else list(moves)
         if len(each) != len(self):
             raise ValueError(f"There are {len(each)} moves for {len(self)} games. Give one each.")
@@ -95,7 +108,7 @@ class OthelloOutput(Output):
         return f"OthelloOutput for {len(self):,} games. Top moves: {' '.join(self[:20].top_move)}"
 
 
-class HookedOthello(HookedModel[TokenBatch, OthelloOutput], StackedWeights):
+class HookedOthello(HookedModel[TokenBatch, OthelloOutput], HookedTransformer):
     """Othello-GPT, which predicts a legal move from the moves so far.
 
     Given tokens, it returns logits [batch, position, 61], as TransformerLens does. Given `Games`
@@ -109,13 +122,13 @@ class HookedOthello(HookedModel[TokenBatch, OthelloOutput], StackedWeights):
         super().__init__()
         self._cfg = cfg
         self.embed = nn.Embedding(cfg.d_vocab, cfg.d_model)
-        self.hook_embed = Point(token=cfg.n_ctx, d_model=cfg.d_model)
+        self.hook_embed = stream_point(cfg)
         self.pos_embed = nn.Parameter(torch.zeros(cfg.n_ctx, cfg.d_model))
-        self.hook_pos_embed = Point(token=cfg.n_ctx, d_model=cfg.d_model)
+        self.hook_pos_embed = stream_point(cfg)
         self.blocks = module_list(
             Block(cfg, Attention(cfg, bias=True, causal=True)) for _ in range(cfg.n_layers)
         )
-        self.ln_final = LayerNorm(cfg.d_model, affine=False, token=cfg.n_ctx)
+        self.ln_final = LayerNorm(cfg.d_model, affine=False, **cfg.tokens)
         self.policy_head = nn.Linear(cfg.d_model, cfg.d_vocab)
         self.setup()
         self.requires_grad_(False).eval()
@@ -134,7 +147,11 @@ class HookedOthello(HookedModel[TokenBatch, OthelloOutput], StackedWeights):
             source: `"mini"`, the small stand-in that ships with maialens; `"synthetic"` or
                 `"championship"`, the released networks, from the Hugging Face hub; a file in
                 minGPT's or TransformerLens's layout; or a folder from `save_pretrained`.
-            n_heads: For a minGPT file of another width than the released ones.
+            device: Where to put the model. By default on CUDA if there is one, else on the CPU.
+            n_heads: The number of heads, for a minGPT file of another width than the released ones.
+
+        Returns:
+            The model.
         """
         source = str(source).removeprefix("othello-") if source in cls.names else source
         path = checkpoints.locate(source)
@@ -150,12 +167,20 @@ class HookedOthello(HookedModel[TokenBatch, OthelloOutput], StackedWeights):
         return model.to(default_device(device))
 
     def save_pretrained(self, folder: PathLike) -> Path:
-        """Write `model.safetensors`, in TransformerLens's folded layout, into a folder."""
+        """Save the weights, in TransformerLens's layout with the norms folded in.
+
+        Args:
+            folder: Where to write `model.safetensors`.
+
+        Returns:
+            The file's path.
+        """
         weights = checkpoints.to_transformer_lens(self.state_dict(), self._cfg.n_heads)
         return weight_files.write({key: view.clone() for key, view in weights.items()}, folder)
 
     @property
     def cfg(self) -> OthelloConfig:
+        """The network's sizes."""
         return replace(self._cfg, device=str(self.device))
 
     @property
@@ -164,18 +189,34 @@ class HookedOthello(HookedModel[TokenBatch, OthelloOutput], StackedWeights):
 
     @property
     def W_E(self) -> Float[Tensor, "61 d_model"]:
+        """The embedding of each token."""
         return self.embed.weight
 
     @property
     def W_pos(self) -> Float[Tensor, "59 d_model"]:
+        """The embedding of each place in a game."""
         return self.pos_embed
 
-    def tokens_to_residual_directions(self, tokens: Any) -> Float[Tensor, "... d_model"]:
-        """For TransformerLens's `cache.logit_attrs`."""
+    def tokens_to_residual_directions(self, tokens: int | Tensor) -> Float[Tensor, "... d_model"]:
+        """Look up the directions that raise some moves' logits, as `cache.logit_attrs` does.
+
+        Args:
+            tokens: The moves' tokens.
+
+        Returns:
+            Their columns of `W_U`.
+        """
         return self.W_U.T[tokens]
 
-    def to_tokens(self, inputs: Any) -> TokenBatch:
-        """Tokens, `Games`, or one or several games as text, as a batch."""
+    def to_tokens(self, inputs: Inputs) -> TokenBatch:
+        """Encode games for the model.
+
+        Args:
+            inputs: `Games`, one or several games as text, or an array of tokens.
+
+        Returns:
+            A batch on the model's device.
+        """
         if isinstance(inputs, TokenBatch):
             if inputs.tokens.device == self.device:
                 return inputs
@@ -198,6 +239,13 @@ class HookedOthello(HookedModel[TokenBatch, OthelloOutput], StackedWeights):
             *(stage for block in self.blocks for stage in block.stages()),
             partial(self._answer, batch),
         ]
+
+    def _logits(self, output: OthelloOutput | Tensor) -> Float[Tensor, "batch token 61"]:
+        return output if isinstance(output, Tensor) else output.logits
+
+    def _loss(self, output: OthelloOutput | Tensor, batch: TokenBatch) -> Float[Tensor, ""]:
+        logits, following = self._logits(output)[:, :-1].flatten(0, 1), batch.tokens[:, 1:]
+        return nn.functional.cross_entropy(logits, following.flatten(), ignore_index=0)
 
     def _encode(self, games: Games) -> GameBatch:
         if not len(games):

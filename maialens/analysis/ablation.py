@@ -1,4 +1,4 @@
-"""Ablation: what is lost when a site is zeroed, averaged, or taken from another position?"""
+"""Ablation: what is lost when a unit is zeroed, averaged, or taken from another position?"""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -10,84 +10,88 @@ from jaxtyping import Int
 from torch import Tensor
 
 from maialens.analysis.directions import Direction
-from maialens.analysis.sites import Groups, Over, Where, sites_in
-from maialens.analysis.sweeps import Model, sweep_runs
+from maialens.analysis.grid import Grid, Groups, Over, Where
+from maialens.analysis.sweeps import Model, Scores, score_cells, tabulate
 from maialens.hooks import edits
-from maialens.hooks.edits import Each, Edit
-from maialens.hooks.runs import Runs
-from maialens.measure.metrics import MetricLike
+from maialens.hooks.contract import Batch, Inputs
+from maialens.hooks.edits import Each, Edit, Index
+from maialens.hooks.point import Point
+from maialens.hooks.runs import Runs, each_chunk
+from maialens.measure.metrics import Metric, MetricLike
 from maialens.measure.result import Result
 
 How = Literal["zero", "mean", "resample"]
+StandIns = Callable[[Runs, Point], Tensor | Each | None]
+"""Gives what takes an activation's place in a chunk, where `None` is zero."""
 
 
 def ablate(
     model: Model,
-    positions: Any,
+    positions: Inputs,
     hook: Where | Direction = None,
     over: Over = None,
     metric: MetricLike = None,
     *,
     how: How = "mean",
-    reference: Any = None,
+    reference: Inputs | None = None,
     hold_rating: bool = True,
     seed: int = 0,
     groups: Groups = None,
 ) -> Result:
-    """Ablate each site, or the component along a direction. `.change()` gives the effects.
+    """Ablate one head, square or other unit at a time, or the component along a direction.
 
     Args:
-        hook: Which activations (see `maialens.analysis.sites`), or a `Direction`.
-        how: Put 0 there, the mean over `reference`, or its value in a random position of
-            `reference` from another game.
-        reference: By default, `positions` themselves.
+        model: The model.
+        positions: The positions to run.
+        hook: Which activations, as for `patch`; or a `Direction`.
+        over: The axes that get a cell for each label, as for `patch`.
+        metric: What to measure. By default, the log-odds of the unedited top move.
+        how: What takes the activation's place: `"zero"`; its `"mean"` over `reference`; or, with
+            `"resample"`, its value in a random position of `reference` from another game.
+        reference: The positions to average over or draw from. By default, `positions`.
         hold_rating: When resampling, run the other position at this one's ratings, so that only
             the board is ablated.
+        seed: The seed for resampling.
         groups: Ablate these sets of cells instead, each all at once.
+
+    Returns:
+        The metric, with the same axes as from `patch`. Its `.change()` gives the effects.
 
     >>> ablate(model, positions, "z", how="zero").change().axes
     ('layer', 'head')
     """
+    batch, call = model.to_tokens(positions), model.new_call()
     direction = hook if isinstance(hook, Direction) else None
     if direction:
-        hook, over = model.point(direction.hook_name).name, over or ()
-    runs = Runs(model, positions)
-    with sites_in(model, hook, over, runs.batch) as sites:
-        stand_in_at = _stand_ins(runs, how, reference, hold_rating, seed)
+        hook, over = call.point(direction.hook_name).name, over or ()
+    grid = Grid(call, batch, hook, over, groups)
+    pool = None if reference is None else model.to_tokens(reference)
+    stand_ins = _stand_ins(grid, batch, how, pool, hold_rating, seed)
+    _require_other_ratings(grid, batch, stand_ins)
 
-        @lru_cache(2)
-        def stand_in(name: str) -> Tensor | Each | None:
-            value = stand_in_at(name)
-            if "skill" in name and value is not None:
-                _require_other_ratings(runs, name, value)
-            return value
+    def work(runs: Runs, metric: Metric) -> Scores:
+        stand_in = lru_cache(2)(lambda point: stand_ins(runs, point))
 
-        def edit(**cell: Any) -> Edit:
-            name, index = sites.locate(runs.batch, cell)
-            value = stand_in(name)
+        def edit(point: Point, index: dict[str, Index]) -> Edit:
+            value = stand_in(point)
             if direction:
                 return direction.remove(value, **index)
-            return edits.replace(name, 0.0 if value is None else value, **index)
+            return edits.replace(point.name, 0.0 if value is None else value, **index)
 
-        return sweep_runs(runs, *sites.plan(edit, groups), metric)
+        cells = ([edit(*target) for target in cell] for cell in grid.cells())
+        return score_cells(runs, cells, len(grid), metric.bind(runs.clean))
 
-
-def _require_other_ratings(runs: Runs[Any, Any], name: str, stand_in: Tensor | Each) -> None:
-    values = torch.as_tensor(stand_in.values if isinstance(stand_in, Each) else stand_in)
-    if torch.allclose(runs.activations([name])[name], values, atol=1e-5):
-        raise ValueError(
-            f"{name} depends on the ratings alone, and these would not change. Use positions or "
-            "a reference= of mixed ratings, and for resampling hold_rating=False."
-        )
+    return tabulate(grid.call, batch, metric, grid.axes, work)
 
 
 def _stand_ins(
-    runs: Runs[Any, Any], how: How, reference: Any, hold_rating: bool, seed: int
-) -> Callable[[str], Tensor | Each | None]:
-    model, batch = runs.model, runs.batch
-    pool = batch if reference is None else model.to_tokens(reference)
+    grid: Grid, batch: Any, how: How, reference: Batch | None, hold_rating: bool, seed: int
+) -> StandIns:
+    model, pool = grid.call.model, batch if reference is None else reference
+    if how not in ("zero", "mean", "resample"):
+        raise ValueError(f"how={how!r} is not 'zero', 'mean' or 'resample'.")
     if how == "zero":
-        return lambda name: None
+        return lambda runs, point: None
     if pool.present is not None and not (pool.present.all() and pool.n_tokens == batch.n_tokens):
         raise ValueError(
             "These inputs differ in length, so padding would stand in for activations. Cut them "
@@ -98,22 +102,34 @@ def _stand_ins(
             raise ValueError(
                 "The mean of one position is that position. Pass reference=, or how='zero'."
             )
-        others = Runs(model, pool)
+        sums: dict[Point, Any] = dict.fromkeys(grid.points, 0)
+        for runs in each_chunk(grid.call, pool) if sums else ():
+            sums = {p: sums[p] + runs.activation(p).sum(0).cpu().double() for p in sums}
+        means = {
+            p: (total / len(pool)).to(model.dtype).to(model.device) for p, total in sums.items()
+        }
+        return lambda runs, point: means[point]
 
-        def mean(name: str) -> Tensor:
-            sums = others.activations([name], read=lambda x, _: x.sum(0, keepdim=True))
-            return sums[name].sum(0) / len(pool)
-
-        return torch.no_grad()(mean)
-    if how != "resample":
-        raise ValueError(f"how={how!r} is not 'zero', 'mean' or 'resample'.")
     donors = pool[_from_other_games(batch.game, pool.game, seed)]
-    if hold_rating and getattr(model, "rating_free_until", None):
-        donors = model.to_tokens(
-            donors, elo=batch.positions.elo, opponent_elo=batch.positions.opponent_elo
-        )
-    donor_runs = Runs(model, donors)
-    return lambda name: Each(donor_runs.activations([name])[name])
+    if hold_rating and model.takes_ratings:
+        donors = model.to_tokens(donors, batch.positions.elo, batch.positions.opponent_elo)
+    donor_runs = lru_cache(1)(lambda runs: runs.of(donors))
+    return lambda runs, point: Each(donor_runs(runs).activation(point))
+
+
+def _require_other_ratings(grid: Grid, batch: Batch, stand_ins: StandIns) -> None:
+    for point in (point for point in grid.points if point.ratings_only):
+
+        def is_same(runs: Runs, point: Point = point) -> bool:
+            value: Any = stand_ins(runs, point)
+            value = value.values if isinstance(value, Each) else value
+            return value is not None and torch.allclose(runs.activation(point), value, atol=1e-5)
+
+        if all(map(is_same, each_chunk(grid.call, batch))):
+            raise ValueError(
+                f"{point.name} depends on the ratings alone, and these would not change. Use "
+                "positions or a reference= of mixed ratings, and for resampling hold_rating=False."
+            )
 
 
 def _from_other_games(

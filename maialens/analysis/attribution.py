@@ -1,26 +1,27 @@
-"""Attribution patching: an estimate of `patch` at every site, from gradients.
+"""Attribution patching: an estimate of `patch` in every cell, from gradients.
 
-The effect of patching a site is about its change in activation times the metric's gradient there.
+The effect of patching a cell is about its change in activation times the metric's gradient there.
 Integrated gradients average that gradient along the way from one activation to the other.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from maialens.analysis.grid import Grid, Over, Where
 from maialens.analysis.patching import Pair, PatchDirection, patch
-from maialens.analysis.sites import Over, Where, sites_in
-from maialens.analysis.sweeps import Model
+from maialens.analysis.sweeps import Model, Scores
 from maialens.hooks import edits
+from maialens.hooks.contract import Inputs
 from maialens.hooks.edits import Each
+from maialens.hooks.point import Point
 from maialens.hooks.runs import Runs
-from maialens.measure.metrics import MetricLike, Score, as_metric
+from maialens.measure.metrics import MetricLike, Score
 from maialens.measure.result import Result
 
 
@@ -31,7 +32,15 @@ class Attribution(Result):
     _patch: Callable[..., Result]
 
     def verify(self, k: int = 10) -> pd.DataFrame:
-        """The `k` largest estimated changes, beside what really patching those sites gives."""
+        """Check the largest estimates by really patching their cells.
+
+        Args:
+            k: How many to check.
+
+        Returns:
+            A row for each, with the `estimate` of the change, and the `patched` change with its
+            interval.
+        """
         top = self.top(k)
         cells = {rank: [label if self.axes else ()] for rank, label in enumerate(top.index)}
         patched = self._patch(groups=cells)
@@ -49,8 +58,8 @@ class Attribution(Result):
 
 def attribution_patch(
     model: Model,
-    clean: Any,
-    corrupt: Any,
+    clean: Inputs,
+    corrupt: Inputs,
     hook: Where = None,
     over: Over = None,
     metric: MetricLike = None,
@@ -58,43 +67,79 @@ def attribution_patch(
     direction: PatchDirection = "denoise",
     steps: int | None = None,
 ) -> Attribution:
-    """Estimate `patch` with the same arguments, in a few passes however many sites there are.
+    """Estimate what `patch` would give, in a few passes however many cells there are.
 
     Args:
+        model: The model.
+        clean: The positions in which the behaviour appears.
+        corrupt: For each of them, a position in which it does not.
+        hook: Which activations, as for `patch`.
+        over: The axes that get a cell for each label, as for `patch`.
+        metric: What to measure. It must have a gradient. By default, the log-odds of the clean
+            run's top move.
+        direction: `"denoise"` patches from clean into corrupt, and `"noise"` the other way.
         steps: Use integrated gradients, with this many passes for each hook point. The estimates
             for a hook point then sum to the effect of patching all of it.
+
+    Returns:
+        The estimated metric, with the same axes as from `patch`. Its `.verify()` checks the
+        largest estimates.
+
+    >>> strong, weak = positions.with_elo(2000), positions.with_elo(1000)
+    >>> attribution_patch(model, strong, weak, "post").axes
+    ('layer', 'neuron')
     """
     if steps is not None and steps < 1:
         raise ValueError(f"steps={steps} must be 1 or more, or None for the plain gradient.")
-    metric = as_metric(metric)
+    pair = Pair(model.to_tokens(clean), model.to_tokens(corrupt), direction)
+    grid = Grid(model.new_call(), pair.clean, hook, over)
 
-    pair = Pair.of(Runs(model, clean), Runs(model, corrupt), direction)
-    with sites_in(model, hook, over, pair.base.batch) as sites:
-        score = metric.bind(pair.clean.clean)
-        before, after = pair.base.activations(sites.names), pair.source.activations(sites.names)
+    def work(base: Runs, source: Runs, score: Score) -> Scores:
         if steps is None:
-            slopes = pair.base.gradients(sites.names, score)
-        else:
-            slopes = {
-                name: _mean_slope(pair, score, name, before[name], after[name], steps)
-                for name in before
-            }
-        effects = {name: (after[name] - before[name]) * slopes[name] for name in before}
-        unedited, source = score(pair.base.clean).cpu(), score(pair.source.clean)
-        changes = sites.reduce(effects, pair.base.batch)
-    values = changes + unedited.view(-1, *[1] * len(sites.axes))
-    estimate = Result.of(
-        metric.name, values, pair.base.batch.game, sites.axes, unedited=unedited, source=source
-    )
+            check_not_flat(base, score)
+            slopes = base.gradients(grid.points, score)
+        effects = {}
+        for point in grid.points:
+            before, after = base.activation(point), source.activation(point)
+            # Masked attention scores are minus infinity in both runs.
+            change = (after - before).where(after != before, 0)
+            slope = (
+                _mean_slope(base, score, point, before, change, steps)
+                if steps
+                else slopes.pop(point)
+            )
+            effects[point] = change * slope
+        unedited = score(base.clean).cpu()
+        changes = grid.reduce(effects, base.batch)
+        return {"values": changes + unedited.view(-1, *[1] * len(grid.axes)), "unedited": unedited}
+
+    estimate = pair.tabulate(grid.call, metric, grid.axes, work)
     really = partial(patch, model, clean, corrupt, hook, over, metric, direction=direction)
-    return Attribution(estimate.on(pair.base.batch).data, really)
+    return Attribution(estimate.data, really)
+
+
+@torch.enable_grad()
+def check_not_flat(runs: Runs, score: Score) -> None:
+    """Refuse a metric whose gradient is only rounding error, as judged on the first chunk."""
+    if runs.rows.start:
+        return
+    tensors = {k: v for k, v in vars(runs.clean).items() if isinstance(v, Tensor)}
+    leaves = {k: v.detach().requires_grad_() for k, v in tensors.items() if v.is_floating_point()}
+    if not (scores := score(replace(runs.clean, **leaves))).requires_grad:
+        raise ValueError("This metric has no gradient. Use a smooth one, such as log_odds.")
+    slopes = torch.autograd.grad(scores.sum(), list(leaves.values()), materialize_grads=True)
+    if all((x.abs() < 1e-6).all() for x in (scores, *slopes)):
+        raise ValueError(
+            "The metric is flat at this run, as KL is at its own reference, so its gradient "
+            "is only rounding error. Use log_odds, or integrated gradients (steps=)."
+        )
 
 
 def _mean_slope(
-    pair: Pair, score: Score, name: str, before: Tensor, after: Tensor, steps: int
+    runs: Runs, score: Score, point: Point, before: Tensor, change: Tensor, steps: int
 ) -> Tensor:
     total = torch.zeros_like(before)
     for step in range(steps):
-        midpoint = edits.replace(name, Each(before.lerp(after, (step + 0.5) / steps)))
-        total += pair.base.gradients([name], score, midpoint)[name]
+        midpoint = edits.replace(point.name, Each(before + change * (step + 0.5) / steps))
+        total += runs.gradients([point], score, midpoint)[point]
     return total / steps

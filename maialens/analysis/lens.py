@@ -1,31 +1,38 @@
 """The logit lens: each residual stream read as if it were the last."""
 
-from typing import Any
-
 import torch
 
-from maialens.analysis.sweeps import Model
+from maialens.analysis.sweeps import Model, Scores, tabulate
+from maialens.hooks.contract import Inputs
 from maialens.hooks.runs import Runs
 from maialens.measure import metrics
-from maialens.measure.metrics import MetricLike, as_metric
+from maialens.measure.metrics import Metric, MetricLike
 from maialens.measure.result import Result
 
 
-@torch.no_grad()
-def logit_lens(model: Model, positions: Any, metric: MetricLike = None) -> Result:
-    """A metric of the output that each residual stream would give if it were the last.
+def logit_lens(model: Model, positions: Inputs, metric: MetricLike = None) -> Result:
+    """Score the output that each residual stream would give if it were the last.
 
-    By default, the probability of the model's final top move; `metrics.value()` gives the value.
-    For whole outputs, use the cache's `logit_lens()`.
+    For those whole outputs, use the cache's `logit_lens()`.
+
+    Args:
+        model: The model.
+        positions: The positions to run.
+        metric: What to measure. By default, the probability of the model's final top move.
+
+    Returns:
+        The metric by `stream`.
+
+    >>> logit_lens(model, positions).axes
+    ('stream',)
     """
-    metric, runs = as_metric(metric or metrics.move_prob()), Runs(model, positions)
-    score, values = metric.bind(runs.clean), []
-    for name in model.residual_streams:
-        stream = runs.activations([name])[name]
-        parts = [
-            model.read_out(runs.batch[rows], stream[rows]) for rows in model.row_slices(len(stream))
-        ]
-        values.append(score(type(runs.clean).concat(parts)))
-    return Result.of(
-        metric.name, torch.stack(values, 1), runs.batch.game, {"stream": model.residual_streams}
-    )
+    call, batch, names = model.new_call(), model.to_tokens(positions), model.residual_streams
+    tail = slice(call.stage_of(call.point(names[-1]), batch), None)
+
+    def work(runs: Runs, metric: Metric) -> Scores:
+        score, reading_out = metric.bind(runs.clean), runs.call.without_hooks_at(names[-1])
+        streams = (runs.activation(call.point(name)) for name in names)
+        scores = [score(reading_out.run(runs.batch, tail, stream)) for stream in streams]
+        return {"values": torch.stack(scores, dim=1)}
+
+    return tabulate(call, batch, metric or metrics.move_prob(), {"stream": names}, work)

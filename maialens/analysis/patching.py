@@ -1,70 +1,85 @@
-"""Activation patching: give one run an activation from another, a site at a time."""
+"""Activation patching: give one run an activation from another, a cell at a time."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Literal, Self
+from typing import Literal
 
-from torch import Tensor
-
-from maialens.analysis.levels import runs_by_rating
-from maialens.analysis.sites import Groups, Over, Sites, Where, sites_in
-from maialens.analysis.sweeps import Model, sweep_runs
+from maialens.analysis.grid import Grid, Groups, Over, Where
+from maialens.analysis.ratings import rated_batch
+from maialens.analysis.sweeps import Model, Scores, score_cells, tabulate
 from maialens.board.ratings import Ratings
 from maialens.hooks import edits
-from maialens.hooks.edits import Each, Edit, Edits
+from maialens.hooks.call import Call
+from maialens.hooks.contract import Batch, Inputs
+from maialens.hooks.edits import Each
 from maialens.hooks.runs import Runs
-from maialens.measure.metrics import MetricLike
+from maialens.measure.metrics import Metric, MetricLike, Score
 from maialens.measure.result import Axes, Result
 
 PatchDirection = Literal["denoise", "noise"]
-"""`"denoise"` puts clean activations into the corrupt run: what suffices to restore the behaviour.
-`"noise"` puts corrupt ones into the clean run: what it needs."""
+"""`"denoise"` puts clean activations into the corrupt run, to find what suffices to restore the
+behaviour. `"noise"` puts corrupt ones into the clean run, to find what it needs."""
 
 
 @dataclass(frozen=True)
 class Pair:
-    """A clean and a corrupt run, as the one that is edited and the one that is taken from."""
+    """Clean and corrupt positions, of which one is edited and the other is the source."""
 
-    base: Runs[Any, Any]
-    source: Runs[Any, Any]
-    clean: Runs[Any, Any]
+    clean: Batch
+    corrupt: Batch
+    direction: PatchDirection
+    differ_in_ratings_only: bool = False
 
-    @classmethod
-    def of(cls, clean: Runs[Any, Any], corrupt: Runs[Any, Any], direction: PatchDirection) -> Self:
-        if direction not in ("denoise", "noise"):
-            raise ValueError(f"direction={direction!r} is neither 'denoise' nor 'noise'.")
-        if len(clean.batch) != len(corrupt.batch):
+    def __post_init__(self) -> None:
+        if self.direction not in ("denoise", "noise"):
+            raise ValueError(f"direction={self.direction!r} is neither 'denoise' nor 'noise'.")
+        if len(self.clean) != len(self.corrupt):
             raise ValueError(
-                f"There are {len(clean.batch)} clean and {len(corrupt.batch)} corrupt positions. "
+                f"There are {len(self.clean)} clean and {len(self.corrupt)} corrupt positions. "
                 "They are patched in pairs: give as many of each."
             )
-        clean.batch.check_comparable(corrupt.batch)
-        return cls(corrupt, clean, clean) if direction == "denoise" else cls(clean, corrupt, clean)
+        self.clean.check_comparable(self.corrupt)
 
-    def sweep(self, edit: Callable[..., Edits], over: Axes, metric: MetricLike) -> Result:
-        return sweep_runs(
-            self.base, edit, over, metric, reference=self.clean.clean, source=self.source.clean
+    def tabulate(
+        self,
+        call: Call,
+        metric: MetricLike,
+        axes: Axes,
+        work: Callable[[Runs, Runs, Score], Scores],
+    ) -> Result:
+        """The result of `work(edited, source, score)` on each chunk. The reference run is clean."""
+        is_noising = self.direction == "noise"
+        edited, taken_from = (
+            (self.clean, self.corrupt) if is_noising else (self.corrupt, self.clean)
         )
 
-    def patch(self, sites: Sites, metric: MetricLike, groups: Groups) -> Result:
-        @lru_cache(2)
-        def source_at(name: str) -> Tensor:
-            return self.source.activations([name])[name]
+        def on_chunk(base: Runs, metric: Metric) -> Scores:
+            if self.differ_in_ratings_only:
+                source = base.rerated(taken_from[base.rows])
+            else:
+                source = base.of(taken_from)
+            score = metric.bind((base if is_noising else source).clean)
+            return work(base, source, score) | {"source": score(source.clean)}
 
-        def edit(**cell: Any) -> Edit:
-            name, index = sites.locate(self.base.batch, cell)
-            return edits.replace(name, Each(source_at(name)), **index)
+        return tabulate(call, edited, metric, axes, on_chunk)
 
-        # First, so that the source's whole run resumes from this prefix.
-        source_at(sites.names[0])
-        return self.sweep(*sites.plan(edit, groups), metric)
+    def patch(self, grid: Grid, metric: MetricLike) -> Result:
+        def work(base: Runs, source: Runs, score: Score) -> Scores:
+            taken = lru_cache(2)(source.activation)
+            cells = (
+                [edits.replace(point.name, Each(taken(point)), **index) for point, index in cell]
+                for cell in grid.cells()
+            )
+            return score_cells(base, cells, len(grid), score)
+
+        return self.tabulate(grid.call, metric, grid.axes, work)
 
 
 def patch(
     model: Model,
-    clean: Any,
-    corrupt: Any,
+    clean: Inputs,
+    corrupt: Inputs,
     hook: Where = None,
     over: Over = None,
     metric: MetricLike = None,
@@ -72,24 +87,35 @@ def patch(
     direction: PatchDirection = "denoise",
     groups: Groups = None,
 ) -> Result:
-    """Patch each site between pairs of positions. `.normalized()` gives shares of the gap.
+    """Patch activations between pairs of positions, one head, square or other unit at a time.
 
     Args:
-        hook: Which activations; see `maialens.analysis.sites`. By default every head's `z`, or
-            for a model without heads, the CNN's blocks.
-        over: Their axes that get a cell each. By default the heads, neurons, features, squares or
-            tokens, whichever they have first.
-        metric: By default, the log-odds of the clean run's top move.
+        model: The model.
+        clean: The positions in which the behaviour appears.
+        corrupt: For each of them, a position in which it does not.
+        hook: Which activations: a kind such as `"z"` or `"cnn"`, a hook point, a list of them, or
+            an SAE. By default every head's `z`, or in a model without heads the CNN's blocks.
+        over: The axes that get a cell for each label, or a mapping to the labels wanted. By
+            default the heads, neurons or features, and else the squares or tokens. For an SAE,
+            `{"feature": [..., "error"]}` adds a cell for its error term.
+        metric: What to measure. By default, the log-odds of the clean run's top move.
+        direction: `"denoise"` patches from clean into corrupt, and `"noise"` the other way.
         groups: Patch these sets of cells instead, each all at once: `{"top": result.top(3)}`.
+
+    Returns:
+        The metric by `layer`, `block` or `hook` where there are several, and by the axes of
+        `over`; or by `group`. Its `.normalized()` gives shares of the gap between the two runs.
+
+    >>> patch(model, positions.with_elo(2000), positions.with_elo(1000), "resid_pre").axes
+    ('layer', 'token')
     """
-    pair = Pair.of(Runs(model, clean), Runs(model, corrupt), direction)
-    with sites_in(model, hook, over, pair.base.batch) as sites:
-        return pair.patch(sites, metric, groups)
+    pair = Pair(model.to_tokens(clean), model.to_tokens(corrupt), direction)
+    return pair.patch(Grid(model.new_call(), pair.clean, hook, over, groups), metric)
 
 
 def patch_ratings(
     model: Model,
-    positions: Any,
+    positions: Inputs,
     hook: Where = "q_skill",
     over: Over = None,
     metric: MetricLike = None,
@@ -99,13 +125,27 @@ def patch_ratings(
     direction: PatchDirection = "denoise",
     groups: Groups = None,
 ) -> Result:
-    """`patch`, between the same boards at two ratings: which heads carry the difference?
+    """Patch between the same boards at two ratings, to find what carries the difference.
 
-    By default the weak player's run gets the strong player's rating in one head at a time.
+    By default, the weak player's run gets the strong player's rating in one head at a time.
+
+    Args:
+        model: The model.
+        positions: The boards. Their own ratings are not used.
+        hook: Which activations, as for `patch`.
+        over: The axes that get a cell for each label, as for `patch`.
+        metric: What to measure. By default, the log-odds of the top move at `clean_elo`.
+        clean_elo: The rating of both players in the clean run.
+        corrupt_elo: The rating of both players in the corrupt run.
+        direction: `"denoise"` patches from clean into corrupt, and `"noise"` the other way.
+        groups: Patch these sets of cells instead, each all at once.
+
+    Returns:
+        The metric, with the same axes as from `patch`.
 
     >>> patch_ratings(model, positions).normalized().axes
     ('layer', 'head')
     """
-    clean, corrupt = runs_by_rating(model, positions, [(clean_elo,) * 2, (corrupt_elo,) * 2])
-    with sites_in(model, hook, over, clean.batch) as sites:
-        return Pair.of(clean, corrupt, direction).patch(sites, metric, groups)
+    clean = rated_batch(model, positions, clean_elo)
+    pair = Pair(clean, rated_batch(model, clean, corrupt_elo), direction, True)
+    return pair.patch(Grid(model.new_call(), clean, hook, over, groups), metric)

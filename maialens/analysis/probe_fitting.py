@@ -1,89 +1,199 @@
-"""Fitting a probe to activations that are at hand."""
+"""Fitting a probe to activations that are at hand.
 
+The probe is fitted to activations that are centred and scaled to unit spread. That scaling is
+applied to its first layer's weights and never to the activations, so they are not copied.
+"""
+
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float, Shaped
+from jaxtyping import Float
 from torch import Tensor, nn
+
+from maialens.measure.arrays import ArrayLike, as_array, as_columns, as_flags, as_floats
+
+_ADAM_STEPS, _MOST_ITERATIONS, _ITERATIONS_IN_A_ROUND = 200, 5000, 20
+_WIDEST_TO_WHITEN, _ROWS_AT_ONCE = 2048, 4096
+
+
+class ConvergenceWarning(UserWarning):
+    """A probe was stopped while it was still learning, so it understates what can be read."""
 
 
 @dataclass(frozen=True)
 class ProbeTraining:
+    """How to train a probe. By default it is L2-regularised logistic regression, run to the end.
+
+    >>> ProbeTraining(hidden=32, C=1.0).test_share
+    0.25
+    """
+
     hidden: int | None = None
     """The width of an MLP probe's hidden layer. By default the probe is linear."""
     C: float = 0.1
     """The inverse of the L2 penalty, as in scikit-learn, on activations scaled to unit spread."""
     pooled: bool | None = None
-    """Average over tokens or squares. By default tokens are, and squares are not."""
+    """Whether the probe reads the mean over tokens or squares, rather than all of them at once. By
+    default tokens are averaged, and squares are not."""
     test_share: float = 0.25
-    """Of the games."""
-    max_iterations: int = 200
+    """The share of the games that is held out, on which the probe is scored."""
+    max_iterations: int | None = None
+    """The most iterations to take. By default L-BFGS runs until it has converged, and Adam takes
+    200 steps. A probe that is still learning when it is stopped gives a warning."""
     seed: int = 0
+    """The seed for the split by game, the first weights, the batches and the shuffled control."""
     batch_size: int | None = None
-    """Take `max_iterations` steps of Adam on such batches, instead of L-BFGS on all rows."""
+    """Train by Adam on batches of this size, which suits many rows, instead of by L-BFGS on all."""
     lr: float = 0.02
-    """Adam's rate at first. It falls to 0."""
+    """Adam's first learning rate, which falls in a straight line to 0. It needs a `batch_size`."""
+
+    def __post_init__(self) -> None:
+        for name in ("hidden", "C", "max_iterations", "batch_size", "lr", "test_share"):
+            number = getattr(self, name)
+            if number is not None and (isinstance(number, bool) or not number > 0):
+                raise ValueError(f"{name}={number} must be a positive number.")
+        if self.batch_size is None and self.lr != ProbeTraining.lr:
+            raise ValueError("lr is Adam's learning rate, and Adam needs a batch_size. Give both.")
 
 
 def fit_probe(
-    vectors: Float[Tensor, "row width"],
-    labels: Shaped[np.ndarray, "row concept"],
+    vectors: ArrayLike,
+    labels: ArrayLike,
     cfg: ProbeTraining | None = None,
     *,
     n_classes: int | None = None,
 ) -> nn.Sequential:
-    """A frozen network from raw activations to logits: [row, concept] for flags, or with
-    `n_classes` [row, class, concept] for labels that are class numbers."""
-    cfg, x, y = cfg or ProbeTraining(), vectors.float(), torch.tensor(labels, device=vectors.device)
-    mean, spread = x.mean(0), x.var(0).mean().sqrt().clamp(min=1e-12)
-    n_logits = y.shape[1] * (n_classes or 1)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(cfg.seed)
-        first = nn.Linear(x.shape[1], cfg.hidden or n_logits)
-        rest: list[nn.Module] = [nn.ReLU(), nn.Linear(cfg.hidden, n_logits)] if cfg.hidden else []
-    by_class = [nn.Unflatten(-1, (n_classes, y.shape[1]))] if n_classes else []
-    network, scaled = nn.Sequential(first, *rest, *by_class).to(x.device), (x - mean) / spread
-    matrices = [weight for weight in network.parameters() if weight.ndim == 2]
+    """Fit a probe to activations that you hold. Nothing is held out.
 
-    def loss(rows: Tensor | slice) -> Tensor:
+    Args:
+        vectors: The activations, as [row, width].
+        labels: Flags as [row, concept], or with `n_classes` the numbers of classes.
+        cfg: How to train. Its `pooled` and `test_share` play no part here.
+        n_classes: How many classes each concept has, if the labels are not flags.
+
+    Returns:
+        A frozen network from raw activations to logits: [row, concept] for flags, and
+        [row, class, concept] for classes.
+
+    >>> probe = fit_probe([[0.0], [1.0], [2.0], [3.0]], [0, 0, 1, 1])
+    >>> (probe(torch.tensor([[0.0], [3.0]])) > 0).tolist()
+    [[False], [True]]
+    """
+    cfg = cfg or ProbeTraining()
+    x = (
+        (vectors if isinstance(vectors, Tensor) else torch.tensor(as_floats(vectors)))
+        .detach()
+        .float()
+    )
+    y = torch.tensor(_checked_labels(labels, n_classes, len(x)), device=x.device)
+    mean, spread = x.mean(0), x.var(0).mean().sqrt().clamp(min=1e-12)
+    if not spread.isfinite():
+        raise ValueError("The activations hold NaN or infinity. Check hooks and weights.")
+    network = _untrained(x.shape[1], y.shape[1], n_classes, cfg).to(x.device)
+    first, rest = network[0], network[1:]
+    whitening = None
+    if not (cfg.hidden or cfg.batch_size):
+        nn.init.zeros_(first.weight)
+        whitening = _whitening(x, mean, spread, cfg.C)
+
+    def raw_layer() -> tuple[Tensor, Tensor]:
+        """The first layer's weight and bias, for raw activations."""
+        weight = (first.weight if whitening is None else first.weight @ whitening) / spread
+        return weight, first.bias - weight @ mean
+
+    @torch.enable_grad()
+    def loss(rows: Tensor | slice = slice(None)) -> Tensor:
         network.zero_grad()
-        with torch.enable_grad():
-            logits = network(scaled[rows])
-            if n_classes:
-                misfit = F.cross_entropy(logits, y[rows].long(), reduction="sum")
-            else:
-                misfit = F.binary_cross_entropy_with_logits(
-                    logits, y[rows].float(), reduction="sum"
-                )
-            penalty = sum(matrix.square().sum() for matrix in matrices) / (2 * cfg.C)
-            total = misfit / len(logits) + penalty / len(x)
-            total.backward()
+        weight, bias = raw_layer()
+        logits = rest(F.linear(x[rows], weight, bias))
+        if n_classes:
+            misfit = F.cross_entropy(logits, y[rows].long(), reduction="sum")
+        else:
+            misfit = F.binary_cross_entropy_with_logits(logits, y[rows].float(), reduction="sum")
+        matrices = [weight * spread, *(w for w in rest.parameters() if w.ndim == 2)]
+        penalty = sum(matrix.square().sum() for matrix in matrices) / (2 * cfg.C)
+        (total := misfit / len(logits) + penalty / len(x)).backward()
         return total.detach()
 
-    if cfg.batch_size:
-        _descend(network, loss, len(x), cfg.batch_size, cfg)
-    else:
-        torch.optim.LBFGS(
-            network.parameters(),
-            max_iter=cfg.max_iterations,
-            history_size=10,
-            line_search_fn="strong_wolfe",
-        ).step(lambda: loss(slice(None)))
+    if not (
+        _by_adam(network, loss, len(x), cfg) if cfg.batch_size else _by_lbfgs(network, loss, cfg)
+    ):
+        warnings.warn(
+            "The probe was still learning when it was stopped, so it understates what can be "
+            "read. Raise ProbeTraining's max_iterations.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
     network.zero_grad()
     network.requires_grad_(False)
-    first.bias.sub_(first.weight.div_(spread) @ mean)
+    first.weight.data, first.bias.data = raw_layer()
     return network
 
 
-def _descend(
-    network: nn.Module, loss: Callable[[Tensor], Tensor], n_rows: int, size: int, cfg: ProbeTraining
-) -> None:
+def _checked_labels(labels: ArrayLike, n_classes: int | None, n_rows: int) -> np.ndarray:
+    given = as_columns(as_array(labels) if n_classes else as_flags(labels, "labels"))
+    if len(given) != n_rows:
+        raise ValueError(f"There are {n_rows} rows of activations and {len(given)} of labels.")
+    if n_classes and not (given.min() >= 0 and given.max() < n_classes and not (given % 1).any()):
+        raise ValueError(f"Labels must be numbers of the classes, 0 to {n_classes - 1}.")
+    return given
+
+
+def _untrained(width: int, n_concepts: int, n_classes: int | None, cfg: ProbeTraining) -> Any:
+    n_logits = n_concepts * (n_classes or 1)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(cfg.seed)
+        first = nn.Linear(width, cfg.hidden or n_logits)
+        rest: list[nn.Module] = [nn.ReLU(), nn.Linear(cfg.hidden, n_logits)] if cfg.hidden else []
+    by_class = [nn.Unflatten(-1, (n_classes, n_concepts))] if n_classes else []
+    return nn.Sequential(first, *rest, *by_class)
+
+
+def _whitening(
+    x: Float[Tensor, "row width"], mean: Float[Tensor, " width"], spread: Tensor, C: float
+) -> Float[Tensor, "width width"] | None:
+    """A change of variables under which the loss curves about equally in all directions. It leaves
+    the best probe as it is, and L-BFGS reaches it several times sooner."""
+    if x.shape[1] > _WIDEST_TO_WHITEN:
+        return None
+    scaled = ((part - mean) / spread for part in x.split(_ROWS_AT_ONCE))
+    covariance = sum((part.T @ part).cpu().double() for part in scaled) / len(x)
+    variances, axes = torch.linalg.eigh(covariance)
+    # The logistic loss curves by p(1 - p), which is seldom much above 0.05 once it fits well.
+    curvatures = 0.05 * variances.clamp(min=0) + 1 / (C * len(x))
+    return (axes / curvatures.sqrt()).T.float().to(x.device)
+
+
+def _by_lbfgs(network: nn.Module, loss: Callable[[], Tensor], cfg: ProbeTraining) -> bool:
+    """Whether it converged, which is when a whole round has all but stopped lowering the loss."""
+    left, tolerance = cfg.max_iterations or _MOST_ITERATIONS, 1e-3 if cfg.hidden else 1e-5
+    optimizer = torch.optim.LBFGS(
+        network.parameters(), history_size=10, line_search_fn="strong_wolfe"
+    )
+    while left > 0:
+        size = min(left, _ITERATIONS_IN_A_ROUND)
+        optimizer.param_groups[0].update(max_iter=size, max_eval=25 * size)
+        before, left = optimizer.step(loss), left - size
+        if before - loss() <= tolerance * before * size / _ITERATIONS_IN_A_ROUND:
+            return True
+    return False
+
+
+def _by_adam(
+    network: nn.Module, loss: Callable[[Tensor], Tensor], n_rows: int, cfg: ProbeTraining
+) -> bool:
+    """Whether it converged: whether its last quarter lowered the loss by less than a tenth."""
     optimizer = torch.optim.Adam(network.parameters(), betas=(0.9, 0.99), fused=True)
-    random = torch.Generator().manual_seed(cfg.seed)
-    for step in range(cfg.max_iterations):
-        optimizer.param_groups[0]["lr"] = cfg.lr * (1 - step / cfg.max_iterations)
-        loss(torch.randint(n_rows, (size,), generator=random))
+    random, n_steps = torch.Generator().manual_seed(cfg.seed), cfg.max_iterations or _ADAM_STEPS
+    losses = []
+    for step in range(n_steps):
+        optimizer.param_groups[0]["lr"] = cfg.lr * (1 - step / n_steps)
+        losses.append(loss(torch.randint(n_rows, (cfg.batch_size or n_rows,), generator=random)))
         optimizer.step()
+    *_, third, last = (part.mean() for part in torch.stack(losses).tensor_split(4))
+    return bool(last > 0.9 * third)

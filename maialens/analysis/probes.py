@@ -1,100 +1,330 @@
-"""Probes: can a concept be read from an activation, in games that the probe has not seen?"""
+"""Probes: can a concept be read from an activation, in games that the probe has not seen?
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+A concept is a flag, or one of several classes, for each position or for each of its tokens or
+squares. Flags are treated as two classes, and also get an AUC and a control.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
-from jaxtyping import Bool, Int
-from torch import nn
+import torch.nn.functional as F
+from jaxtyping import Bool, Float, Int, Shaped
+from torch import Tensor, nn
 
-from maialens.analysis.directions import Direction, vectors_at
-from maialens.analysis.levels import ALL_LEVELS, runs_by_level
+from maialens.analysis.directions import Direction, vectors_of
 from maialens.analysis.probe_fitting import ProbeTraining, fit_probe
+from maialens.analysis.ratings import ALL_LEVELS, elo_of, rated_batch
 from maialens.analysis.sweeps import Model
 from maialens.board.concepts import label_concepts
-from maialens.board.positions import Positions
 from maialens.board.splits import split_by_game
+from maialens.hooks.cache import Cache
+from maialens.hooks.contract import Batch, Inputs, Joiner
+from maialens.hooks.edits import Each, Edit
 from maialens.hooks.names import HookName
-from maialens.hooks.runs import Runs
-from maialens.measure.auc import as_flags, auc_result, has_enough
+from maialens.hooks.point import Point
+from maialens.hooks.runs import each_chunk
+from maialens.measure.arrays import ArrayLike, as_array, as_flags
+from maialens.measure.auc import auc_result, has_enough
 from maialens.measure.result import Result
 
-Concepts = str | Sequence[str] | dict[str, Any]
-"""Names for `label_concepts`, or your own: a name, and a flag for each position."""
+_FLAGS = ("false", "true")
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    """Labels for concepts that have several classes, such as what stands on each square.
+
+    >>> Classes(positions.ply[:, None] // 20, ["phase"], ["early", "middle", "late"]).concepts
+    ['phase']
+    """
+
+    values: Shaped[np.ndarray, "position *place concept"]
+    """Indices into `names`: for each position, or for each of its tokens, or for each square of
+    its real board. Those of padding are ignored."""
+    concepts: Sequence[str]
+    """The concepts' names."""
+    names: Sequence[str]
+    """The classes' names."""
+
+
+Concepts = str | Sequence[str] | Mapping[str, ArrayLike] | pd.DataFrame | Classes
+"""Names for `label_concepts`; your own names, each with its flags; or `Classes`."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Probe:
-    auc: Result
-    """On the held-out games, by `concept` and by `labels`: `"true"`, or the `"shuffled"` control.
-    Undefined for a concept with too few examples."""
-    network: nn.Sequential
-    """From raw activations, flattened, to one logit for each concept."""
-    _like: Direction
+    """A trained probe, with its scores on held-out games."""
 
-    def direction(self, concept: str | None = None) -> Direction:
-        """The unit direction in which a linear probe's belief in a concept rises fastest."""
-        names = self.auc.data["concept"].to_numpy().tolist()
-        if len(self.network) > 1:
+    hook_name: str
+    """The hook point that it reads."""
+    fingerprint: str
+    """The fingerprint of the model that it was trained on."""
+    concepts: Sequence[str]
+    """The concepts' names."""
+    names: Sequence[str]
+    """The classes' names. For flags they are `"false"` and `"true"`."""
+    network: nn.Sequential
+    """From raw activations to logits: [..., concept] for flags, else [..., class, concept]."""
+    spread: float
+    """The root of the mean variance of the activations that it was trained on."""
+    held_out: Bool[np.ndarray, " position"]
+    """Which of the positions that it was given were kept for scoring it."""
+    accuracy: Result
+    """The accuracy by `concept`, and by `token` or `square` if the labels are."""
+    _auc: Result | None
+    _vector_shape: tuple[int, ...]
+
+    @property
+    def auc(self) -> Result:
+        """For flags, the AUC by `concept` and by `labels`: the `"true"` ones, or the `"shuffled"`
+        ones of a control probe. It is undefined for a concept with too few examples."""
+        if self._auc is None:
+            raise ValueError("An AUC is for flags. A probe for classes has an accuracy.")
+        return self._auc
+
+    @property
+    def weights(self) -> Float[Tensor, "class concept width"]:
+        """A linear probe's weights. Only their differences between classes mean anything."""
+        first, *rest = (layer for layer in self.network if isinstance(layer, nn.Linear))
+        if rest:
             raise ValueError("An MLP probe has no single direction. Train a linear one.")
-        if (concept := concept or (names[0] if len(names) == 1 else None)) not in names:
-            raise ValueError(f"Name one of the probe's concepts: {', '.join(names)}.")
-        if self.auc.count().sel(concept=concept, labels="true") == 0:
+        if self._auc is not None:
+            return torch.stack([torch.zeros_like(first.weight), first.weight])
+        return first.weight.unflatten(0, (len(self.names), -1))
+
+    @property
+    def directions(self) -> Float[Tensor, "class concept width"]:
+        """For a linear probe, the unit vector along which each class gains on the mean of all."""
+        return F.normalize(self.weights - self.weights.mean(0), dim=-1)
+
+    def direction(self, concept: str | None = None, name: str = "true") -> Direction:
+        """Take the direction in which a linear probe's belief rises fastest.
+
+        Args:
+            concept: The concept. It may be left out if there is only one.
+            name: The class, for a concept that is not a flag.
+
+        Returns:
+            The direction, of unit length.
+        """
+        directions, concepts = self.directions, list(self.concepts)
+        if (concept := concept or (concepts[0] if len(concepts) == 1 else "")) not in concepts:
+            raise ValueError(f"Name one of the probe's concepts: {', '.join(concepts)}.")
+        if name not in self.names:
+            raise ValueError(f"Name one of the probe's classes: {', '.join(self.names)}.")
+        if self._auc is not None and self._auc.count().sel(concept=concept, labels="true") == 0:
             raise ValueError(f"{concept} had too few examples to learn. Use more positions.")
-        vector = self.network.get_parameter("0.weight")[names.index(concept)].view_as(
-            self._like.vector
-        )
-        return Direction(self._like.hook_name, vector, self._like.fingerprint).unit
+        vector = directions[list(self.names).index(name), concepts.index(concept)]
+        return Direction(self.hook_name, vector.view(self._vector_shape), self.fingerprint)
+
+    def read(self, vectors: Float[Tensor, "*row width"]) -> Int[Tensor, "*row concept"]:
+        """Apply the probe to activations.
+
+        Args:
+            vectors: Activations in the form that it was trained on.
+
+        Returns:
+            The number of each concept's likeliest class. For flags, 1 is true.
+        """
+        return _by_class(self.network, vectors.float()).max(-2).indices
+
+    def descend(
+        self,
+        token: Each,
+        concept: Each,
+        target: Each,
+        *,
+        steps: int = 100,
+        lr: float = 0.02,
+        others: float = 0.2,
+    ) -> Edit:
+        """Make the edit of Li et al. (2022), for a probe that reads single tokens.
+
+        It moves one token's activation by Adam until the probe reads another class for one
+        concept, and what it read before for the rest.
+
+        Args:
+            token: The index of the token in each position.
+            concept: The index of the concept in each position.
+            target: The number of the class that the probe should then read.
+            steps: How many steps of Adam to take.
+            lr: The learning rate, in units of that activation's standard deviation.
+            others: The weight of each other concept's loss.
+
+        Returns:
+            The edit.
+        """
+
+        def fn(x: Tensor, point: Point, token: Tensor, concept: Tensor, target: Tensor) -> Tensor:
+            rows, vectors = torch.arange(len(x)), point.to_vectors(x, pooled=False).clone()
+            start = vectors[rows, token].detach().float()
+            # As sure as before, not surer: a weak probe would drag everything else along.
+            wanted, scale = _by_class(self.network, start).softmax(1), start.std(-1, keepdim=True)
+            weights = torch.full_like(wanted[:, 0], others)
+            wanted[rows, :, concept] = F.one_hot(target, len(self.names)).to(wanted)
+            weights[rows, concept] = 1.0
+            change = torch.zeros_like(start, requires_grad=True)
+            optimizer = torch.optim.Adam([change], lr)
+            with torch.enable_grad():
+                for _ in range(steps):
+                    logits = _by_class(self.network, start + scale * change)
+                    optimizer.zero_grad()
+                    (F.cross_entropy(logits, wanted, reduction="none") * weights).sum().backward()
+                    optimizer.step()
+            vectors[rows, token] += (scale * change.detach()).to(x)
+            return point.from_vectors(vectors)
+
+        args = (token, concept, target)
+        return Edit(self.hook_name, fn, args, fingerprint=self.fingerprint, row_wise=True)
 
     def __repr__(self) -> str:
-        return f"Probe at {self._like.hook_name}, on held-out games\n{self.auc!r}"
+        if self._auc is not None:
+            return f"Probe at {self.hook_name}, on held-out games\n{self._auc!r}"
+        accuracy = self.accuracy.mean(self.accuracy.axes).item()
+        return f"Probe at {self.hook_name}: {accuracy:.1%} right on held-out games"
 
 
 def train_probe(
     model: Model,
-    positions: Any,
+    positions: Inputs | Cache,
     concepts: Concepts,
     hook: HookName | None = None,
     cfg: ProbeTraining | None = None,
 ) -> Probe:
-    """Train a probe and its control at any hook point; by default, the last residual stream."""
-    runs = Runs(model, positions)
-    return _probe(runs, _labelled(runs.batch, concepts), hook, cfg or ProbeTraining())
+    """Train a probe for some concepts, and score it on games that it has not seen.
+
+    Args:
+        model: The model.
+        positions: The positions, which are split by game. A cache of them that holds the hook
+            point saves running the model again for each probe.
+        concepts: Names for `label_concepts`; a dict or data frame of your own names and flags; or
+            `Classes`. With a label for each token or square, one probe reads each of them.
+        hook: The hook point. By default, the last residual stream.
+        cfg: How to train. By default, the probe is L2-regularised logistic regression.
+
+    Returns:
+        The probe, with its `accuracy`, and for flags its `auc` beside a control.
+
+    >>> games = ml.Positions.from_file(ml.bundled_games(), max_positions=2000)[::5]
+    >>> train_probe(model, games, "has_bishop_pair_mine").auc.axes
+    ('concept', 'labels')
+    """
+    cfg, point = cfg or ProbeTraining(), model.point(hook or model.residual_streams[-1])
+    batch = positions.batch if isinstance(positions, Cache) else model.to_tokens(positions)
+    labels = _as_classes(concepts, batch)
+    places = _places_of(labels, point, batch)
+    is_known = np.ones(labels.values.shape[:-1], dtype=bool)
+    if places and batch.present is not None:
+        is_known &= batch.present.cpu().numpy()
+    held_out = _held_out_games(batch.game, cfg)
+    is_test = held_out.reshape(-1, *[1] * len(places))
+    parts = is_known & ~is_test, is_known & is_test
+    cache = positions if isinstance(positions, Cache) else None
+    (x, x_test), shape = _vectors(model, batch, cache, point, cfg.pooled, parts)
+    y, y_test = (labels.values[part] for part in parts)
+
+    are_flags = labels.names is _FLAGS
+    network = fit_probe(x, y, cfg, n_classes=None if are_flags else len(labels.names))
+    scores = np.full(labels.values[held_out].shape, np.nan, dtype=np.float32)
+    scores[is_known[held_out]] = as_array(_by_class(network, x_test).max(-2).indices) == y_test
+    axes, tested, auc = places | {"concept": labels.concepts}, batch[np.flatnonzero(held_out)], None
+    if are_flags:
+        # Within each part, so that the control has the same number of examples.
+        random, aucs = np.random.default_rng(cfg.seed), {}
+        shuffled_test, shuffled = random.permutation(y_test), random.permutation(y)
+        game = tested.game.repeat(is_known[held_out].sum(1)) if places else tested
+        for kind, probe, flags in (
+            ("true", network, y_test),
+            ("shuffled", fit_probe(x, shuffled, cfg), shuffled_test),
+        ):
+            aucs[kind] = auc_result(
+                probe(x_test), flags, game, labels.concepts, has_enough(y)[None]
+            )
+        auc = Result.stack("labels", aucs)
+        auc = replace(auc, data=auc.data.transpose("position", "concept", "labels"))
+    accuracy = Result.of("accuracy", scores, tested, axes, limits=(0, 1))
+    spread, about = x.var(0).mean().sqrt().item(), (labels.concepts, labels.names)
+    return Probe(
+        point.name, model.fingerprint, *about, network, spread, held_out, accuracy, auc, shape
+    )
+
+
+train_class_probe = train_probe
 
 
 def probe_levels(
     model: Model,
-    positions: Positions,
+    positions: Inputs,
     concepts: Concepts,
     hook: HookName | None = None,
     cfg: ProbeTraining | None = None,
     *,
     levels: Iterable[int] = ALL_LEVELS,
 ) -> Result:
-    """The AUC of a new probe at each `level`, on the same boards and the same split."""
-    labels, cfg = _labelled(model.to_tokens(positions), concepts), cfg or ProbeTraining()
-    by_level = runs_by_level(model, positions, levels)
-    return Result.stack(
-        "level", {level: _probe(runs, labels, hook, cfg).auc for level, runs in by_level}
-    )
+    """Train a new probe at each rating level, on the same boards and the same split.
+
+    Args:
+        model: The model.
+        positions: The boards. Their own ratings are not used.
+        concepts: The concepts, as for `train_probe`.
+        hook: The hook point. By default, the last residual stream.
+        cfg: How to train.
+        levels: The levels, each for both players. By default all 11.
+
+    Returns:
+        The probes' `auc` for flags, or their `accuracy` for classes, by `level`.
+
+    >>> games = ml.Positions.from_file(ml.bundled_games(), max_positions=2000)[::5]
+    >>> probe_levels(model, games, "has_bishop_pair_mine", levels=[0, 10]).axes
+    ('level', 'concept', 'labels')
+    """
+    batch = rated_batch(model, positions)
+    labels, scores = _as_classes(concepts, batch), {}
+    for level in levels:
+        probe = train_probe(model, rated_batch(model, batch, elo_of(level)), labels, hook, cfg)
+        scores[level] = probe.auc if labels.names is _FLAGS else probe.accuracy
+    return Result.stack("level", scores)
 
 
-def _labelled(batch: Any, concepts: Concepts) -> dict[str, Bool[np.ndarray, " position"]]:
-    if not isinstance(concepts, dict):
+def _by_class(network: nn.Module, vectors: Tensor) -> Float[Tensor, "*row n_classes concept"]:
+    logits = network(vectors)
+    is_for_flags = logits.ndim == vectors.ndim
+    return torch.stack([torch.zeros_like(logits), logits], dim=-2) if is_for_flags else logits
+
+
+def _as_classes(concepts: Concepts, batch: Any) -> Classes:
+    if isinstance(concepts, Classes):
+        return replace(concepts, values=as_array(concepts.values))
+    if not isinstance(concepts, Mapping | pd.DataFrame):
         if not hasattr(batch, "positions"):
             raise ValueError("Concepts by name are for chess. Pass a dict of names and flags.")
         names = [concepts] if isinstance(concepts, str) else list(concepts)
-        return dict(zip(names, label_concepts(batch.positions, names).T, strict=True))
-    labels = {name: as_flags(flags, name).ravel() for name, flags in concepts.items()}
-    for name, flags in labels.items():
+        return Classes(label_concepts(batch.positions, names), names, _FLAGS)
+    columns = {name: as_flags(flags, str(name)) for name, flags in concepts.items()}
+    for name, flags in columns.items():
         if len(flags) != len(batch):
             raise ValueError(f"{name} has {len(flags)} labels for {len(batch)} positions.")
-    return labels
+    flat = [flags[:, 0] if flags.shape[1:] == (1,) else flags for flags in columns.values()]
+    return Classes(np.stack(flat, axis=-1), list(columns), _FLAGS)
 
 
-def held_out_games(
+def _places_of(labels: Classes, point: Point, batch: Batch) -> dict[str, Any]:
+    """The axis of tokens or squares, if the labels have one."""
+    places = {n: a.labels(batch.n_tokens) for n, a in point.axes.items() if a.role == "place"}
+    places = places if labels.values.ndim > 2 else {}
+    shape = (len(batch), *map(len, places.values()), len(labels.concepts))
+    if labels.values.shape != shape:
+        raise ValueError(
+            f"The labels have shape {labels.values.shape}, and {point.name} needs {shape}."
+        )
+    return places
+
+
+def _held_out_games(
     game: Int[np.ndarray, " position"], cfg: ProbeTraining
 ) -> Bool[np.ndarray, " position"]:
     # Another seed than `Positions.split` would take, since these may be one part of such a split.
@@ -104,26 +334,24 @@ def held_out_games(
     return test
 
 
-def _probe(
-    runs: Runs[Any, Any], concepts: dict[str, np.ndarray], hook: HookName | None, cfg: ProbeTraining
-) -> Probe:
-    model, game = runs.model, runs.batch.game
-    test, name = held_out_games(game, cfg), model.point(hook or model.residual_streams[-1]).name
-    vectors = vectors_at(runs, name, cfg.pooled).float()
-    x, true = vectors.flatten(1), np.column_stack(list(concepts.values()))
-    # Within each part, so that the control has the same number of examples.
-    shuffled, random = true.copy(), np.random.default_rng(cfg.seed)
-    shuffled[test], shuffled[~test] = (
-        random.permutation(true[test]),
-        random.permutation(true[~test]),
-    )
-    networks, aucs = {}, {}
-    for kind, labels in (("true", true), ("shuffled", shuffled)):
-        networks[kind] = fit_probe(x[~test], labels[~test], cfg)
-        scores = networks[kind](x[test])
-        aucs[kind] = auc_result(
-            scores, labels[test], game[test], list(concepts), among=has_enough(true[~test])
-        )
-    auc = Result(Result.stack("labels", aucs).data.transpose("position", "concept", "labels"))
-    like = Direction(name, torch.empty_like(vectors[0]), model.fingerprint)
-    return Probe(auc, networks["true"], like)
+def _vectors(
+    model: Model,
+    batch: Batch,
+    cache: Cache | None,
+    point: Point,
+    pooled: bool | None,
+    parts: Sequence[np.ndarray],
+) -> tuple[list[Tensor], tuple[int, ...]]:
+    """A row for each label of each part, and the shape that a row has as a `Direction`."""
+    joiners = [Joiner(part.sum()) for part in parts]
+    for runs in each_chunk(model.new_call(), batch):
+        activation = runs.activation(point) if cache is None else cache[point.name][runs.rows]
+        if parts[0].ndim == 1:
+            vectors = vectors_of(activation, point, runs.batch, pooled)
+        else:
+            # Each label's square is one of the real board.
+            on_board = runs.batch.on_real_board(activation, point).reshape(activation.shape)
+            vectors = point.to_vectors(on_board, pooled=False).flatten(1, -2)
+        for joiner, part in zip(joiners, parts, strict=True):
+            joiner.add(vectors[part[runs.rows]].flatten(1).float())
+    return [joiner.whole() for joiner in joiners], tuple(vectors.shape[parts[0].ndim :])

@@ -1,55 +1,78 @@
-"""Which pieces an answer rests on. Results are by `square` of the real board."""
-
-from typing import Any
+"""Which pieces an answer rests on."""
 
 import chess
-import numpy as np
 import torch
 
-from maialens.analysis.sites import on_real_board
-from maialens.analysis.sweeps import Model
+from maialens.analysis.attribution import check_not_flat
+from maialens.analysis.grid import Grid
+from maialens.analysis.sweeps import Model, Scores, tabulate
 from maialens.board.counterfactuals import without_each_piece
+from maialens.hooks.contract import Inputs
 from maialens.hooks.runs import Runs
-from maialens.measure.metrics import MetricLike, as_metric
+from maialens.measure.metrics import Metric, MetricLike, as_metric, moves_needed
 from maialens.measure.result import Result
-from maialens.progress import progress_bar
-
-_SQUARES = {"square": chess.SQUARE_NAMES}
-_PIECE_PLANES = 12
 
 
-@torch.no_grad()
-def removal_saliency(model: Model, positions: Any, metric: MetricLike = None) -> Result:
-    """How much the metric falls when each piece is taken off the board.
+def removal_saliency(model: Model, positions: Inputs, metric: MetricLike = None) -> Result:
+    """Measure how much a metric falls when each piece is taken off the board.
 
-    Undefined for empty squares, and where the position or the metric's move would become illegal.
-    Histories are dropped throughout, since an altered board has none.
+    Args:
+        model: The model.
+        positions: The positions to run.
+        metric: What to measure. By default, the log-odds of the top move.
+
+    Returns:
+        The fall, by `square` of the real board. It is undefined for empty squares, and where the
+        position or the metric's move would become illegal.
+
+    >>> removal_saliency(model, positions[0]).axes
+    ('square',)
     """
-    metric, positions = as_metric(metric), model.to_tokens(positions).positions
-    bare = positions.without_history()
-    original = model(bare)
-    score, needed = metric.bind(original), metric.needs_legal(original).cpu().numpy()
-    before = score(original).cpu().numpy()
-    values = np.full((len(bare), 64), np.nan)
-    rounds = list(without_each_piece(bare, needed))
-    with progress_bar("Removing pieces", len(rounds), "piece") as bar:
-        for altered, rows, squares in rounds:
-            values[rows, squares] = (before - score(model(altered)).cpu().numpy())[rows]
-            bar.update()
-    return Result.of(f"fall in {metric.name}", values, positions.game, _SQUARES).on(original)
+
+    def work(runs: Runs, metric: Metric) -> Scores:
+        score, needed = metric.bind(runs.clean), moves_needed(metric, runs.clean).cpu().numpy()
+        before, falls = score(runs.clean).cpu(), torch.full((len(needed), 64), torch.nan)
+        for altered, rows, squares in without_each_piece(runs.batch.positions, needed):
+            after = score(runs.call.run(model.to_tokens(altered))).cpu()
+            falls[rows, squares] = (before - after)[rows]
+        return {"values": falls}
+
+    batch, axes = model.to_tokens(positions), {"square": chess.SQUARE_NAMES}
+    metric = as_metric(metric)
+    return _named(tabulate(model.new_call(), batch, metric, axes, work), f"fall in {metric.name}")
 
 
-def gradient_saliency(model: Model, positions: Any, metric: MetricLike = None) -> Result:
-    """The metric's gradient by each piece's presence: a one-pass estimate of `removal_saliency`.
+def gradient_saliency(model: Model, positions: Inputs, metric: MetricLike = None) -> Result:
+    """Estimate `removal_saliency` in one pass, from the gradient by each piece's presence.
 
-    Undefined for empty squares. Of a model that reads history, only the present board counts.
+    In a model that reads history, a piece counts on the earlier boards too, for as long as it has
+    stood on its square.
+
+    Args:
+        model: The model.
+        positions: The positions to run.
+        metric: What to measure. It must have a gradient. By default, the log-odds of the top move.
+
+    Returns:
+        The gradient, by `square` of the real board. It is undefined for empty squares.
+
+    >>> gradient_saliency(model, positions).axes
+    ('square',)
     """
-    metric, runs = as_metric(metric), Runs(model, positions)
-    score = metric.bind(runs.clean)
-    gradient = runs.gradients(["hook_board"], score)["hook_board"][:, :_PIECE_PLANES]
-    pieces = runs.batch.planes[:, :_PIECE_PLANES].bool()
-    defined = pieces.any(1) & ~score(runs.clean).isnan()[:, None, None]
-    values = (gradient * pieces).sum(1).where(defined, torch.nan).flatten(1).cpu()
-    return Result.of(
-        f"gradient of {metric.name}", on_real_board(values, runs.batch), runs.batch.game, _SQUARES
-    ).on(runs.batch)
+    call, batch, metric = model.new_call(), model.to_tokens(positions), as_metric(metric)
+    board = next(iter(call.cuts(batch)))
+    grid = Grid(call, batch, board.name, "square")
+
+    def work(runs: Runs, metric: Metric) -> Scores:
+        score, pieces = metric.bind(runs.clean), runs.batch.piece_inputs
+        check_not_flat(runs, score)
+        slopes = grid.reduce({board: runs.gradients([board], score)[board] * pieces}, runs.batch)
+        occupied = grid.reduce({board: pieces.float()}, runs.batch) > 0
+        is_defined = occupied & ~score(runs.clean).isnan().cpu()[:, None]
+        return {"values": slopes.where(is_defined, torch.nan)}
+
+    return _named(tabulate(call, batch, metric, grid.axes, work), f"gradient of {metric.name}")
+
+
+def _named(result: Result, name: str) -> Result:
+    return Result(result.data.rename(name))

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,13 +11,17 @@ import xarray as xr
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from maialens.analysis.levels import ALL_LEVELS, runs_by_level, runs_by_rating
-from maialens.analysis.sweeps import Model, sweep_runs
-from maialens.board.ratings import LEVEL_ELOS, N_LEVELS
+from maialens.analysis.ratings import ALL_LEVELS, at_level, rated_batch
+from maialens.analysis.sweeps import Model, Scores, score_cells, tabulate
+from maialens.board.ratings import LEVEL_ELOS
+from maialens.display import Figure, figure_of, html_of
 from maialens.files import PathLike
 from maialens.hooks import edits
+from maialens.hooks.contract import Inputs
+from maialens.hooks.edits import Each, Edit
+from maialens.hooks.runs import Runs, by_chunk
 from maialens.measure import metrics
-from maialens.measure.metrics import MetricLike, MoveSets, as_metric
+from maialens.measure.metrics import Metric, MetricLike, MoveSets, as_metric
 from maialens.measure.result import Result
 from maialens.memory import require_memory
 from maialens.model.chess_model import ChessOutput
@@ -30,6 +34,7 @@ class SkillSweep:
     """The outputs for the same boards at several levels. `sweep[3]` is the output at level 3."""
 
     outputs: Mapping[int, ChessOutput]
+    """The outputs, by level."""
 
     def __getitem__(self, level: int) -> ChessOutput:
         if level not in self.outputs:
@@ -38,61 +43,107 @@ class SkillSweep:
 
     @property
     def probs(self) -> Float[Tensor, "position level move"]:
+        """The probability of every move of the policy."""
         return torch.stack([output.probs for output in self.outputs.values()], dim=1)
 
     @property
     def top_index(self) -> Int[Tensor, "position level"]:
+        """The policy index of the likeliest legal move."""
         return torch.stack([output.top_index for output in self.outputs.values()], dim=1)
 
     @property
     def top_move(self) -> xr.DataArray:
-        """UCI strings, by position and level."""
+        """The likeliest legal move as UCI, by position and level."""
         moves = np.array([output.top_move for output in self.outputs.values()]).T
         return xr.DataArray(moves, {"level": list(self.outputs)}, dims=("position", "level"))
 
     @property
     def value(self) -> Result:
+        """The value head's output for the mover, by `level`."""
         return self.measure(metrics.value())
 
     def prob(self, moves: MoveSets = None) -> Result:
-        """A move's probability by level; by default, that of the highest level's top move."""
+        """Follow a move's probability over the levels.
+
+        Args:
+            moves: The move or moves. By default, the highest level's top move.
+
+        Returns:
+            The probability by `level`.
+        """
         return self.measure(metrics.move_prob(moves))
 
     def measure(self, metric: MetricLike = None) -> Result:
-        """Any metric by level. Its reference run is the highest level's."""
+        """Score each level's output.
+
+        Args:
+            metric: What to measure. Its reference run is the highest level's.
+
+        Returns:
+            The metric by `level`.
+        """
         metric, reference = as_metric(metric), self.outputs[max(self.outputs)]
-        score = metric.bind(reference)
-        values = torch.stack([score(output) for output in self.outputs.values()], dim=1)
-        return Result.of(
-            metric.name, values, reference.positions.game, {"level": list(self.outputs)}
-        )
+        values = torch.stack(list(map(metric.bind(reference), self.outputs.values())), dim=1)
+        axes = {"level": self.outputs}
+        return Result.of(metric.name, values, reference.positions, axes, limits=metric.limits)
 
     def transition_points(self, best_moves: MoveSets) -> Result:
-        """The level from which the top move is always among these; 11 if not at level 10."""
+        """Find the level from which the top move is always a right one.
+
+        Args:
+            best_moves: The right move or moves in each position.
+
+        Returns:
+            That level, or 11 where the move at level 10 is wrong.
+        """
         return transition_points(self.measure(metrics.best_move_rate(best_moves)))
 
     def is_transitional(self, best_moves: MoveSets) -> Result:
-        """1 where the top move is wrong below some level, and right from there up."""
-        right = self.measure(metrics.best_move_rate(best_moves)).data.sortby("level")
-        steps = right.diff("level")
-        one_step_up = (steps >= 0).all("level") & (steps > 0).any("level")
-        return Result(one_step_up.astype(float).rename("transitional"))
+        """Find the positions whose top move is wrong below some level, and right from there up.
+
+        Args:
+            best_moves: The right move or moves in each position.
+
+        Returns:
+            1 for those positions, and 0 for the others.
+        """
+
+        def has_one_step_up(right: xr.DataArray) -> xr.DataArray:
+            steps = right.sortby("level").diff("level")
+            return (steps >= 0).all("level") & (steps > 0).any("level")
+
+        return self.measure(metrics.best_move_rate(best_moves)).map(has_one_step_up, "transitional")
 
     def is_monotonic(self, best_moves: MoveSets) -> Result:
-        """1 where the probability of these moves never falls as the level rises."""
-        steps = self.prob(best_moves).data.sortby("level").diff("level")
-        return Result((steps >= 0).all("level").astype(float).rename("monotonic"))
+        """Find the positions in which the right move never gets less likely as the level rises.
 
-    def plot(self, path: PathLike | None = None, *, position: int = 0, n_moves: int = 5) -> Any:
-        """One position's likeliest moves against the rating, saved if there is a `path`."""
-        from maialens.viz.results import plot_skill_sweep
+        Args:
+            best_moves: The right move or moves in each position.
 
-        return plot_skill_sweep(self, path, position, n_moves)
+        Returns:
+            1 for those positions, and 0 for the others.
+        """
+
+        def never_falls(probs: xr.DataArray) -> xr.DataArray:
+            return (probs.sortby("level").diff("level") >= 0).all("level")
+
+        return self.prob(best_moves).map(never_falls, "monotonic")
+
+    def plot(self, path: PathLike | None = None, *, position: int = 0, n_moves: int = 5) -> Figure:
+        """Draw one position's likeliest moves against the rating.
+
+        Args:
+            path: A `.png`, `.svg` or `.pdf` file to save the figure to.
+            position: Which of the positions to draw.
+            n_moves: How many moves to draw.
+
+        Returns:
+            A matplotlib figure.
+        """
+        return figure_of(self, path, position, n_moves)
 
     def _repr_html_(self) -> str:
-        from maialens.viz.notebook import rating_slider
-
-        return rating_slider(self).body
+        return html_of(self)
 
     def __repr__(self) -> str:
         first_few = SkillSweep({level: output[:5] for level, output in self.outputs.items()})
@@ -101,77 +152,115 @@ class SkillSweep:
         return f"SkillSweep: top moves of {n_positions:,} positions\n{table}"
 
 
-@torch.no_grad()
-def skill_sweep(model: Model, positions: Any, levels: Iterable[int] = ALL_LEVELS) -> SkillSweep:
-    """Run the boards with both players at each level. The CNN runs once.
+def skill_sweep(model: Model, positions: Inputs, levels: Iterable[int] = ALL_LEVELS) -> SkillSweep:
+    """Run boards with both players at each rating level. What no rating reaches runs only once.
+
+    Args:
+        model: The model.
+        positions: The boards. Their own ratings are not used.
+        levels: Levels from 0 (below 1100) to 10 (2000 and up). By default all 11.
+
+    Returns:
+        The outputs, by level.
 
     >>> skill_sweep(model, positions).prob().axes
     ('level',)
     """
-    levels = list(levels)
-    outputs: dict[int, ChessOutput] = {}
-    for level, runs in runs_by_level(model, positions, levels):
-        n_bytes = len(runs.batch) * (len(levels) - len(outputs)) * _BYTES_PER_OUTPUT
-        require_memory(
-            n_bytes, "This sweep", "Sweep positions.batches(n) one by one.", model.device
-        )
-        outputs[level] = runs.clean
-    return SkillSweep(outputs)
+    batch, levels = rated_batch(model, positions), list(levels)
+    n_bytes = len(batch) * len(levels) * _BYTES_PER_OUTPUT
+    require_memory(n_bytes, "This sweep", "Sweep positions.batches(n) one by one.", model.device)
+
+    def work(runs: Runs) -> dict[int, ChessOutput]:
+        return {level: at_level(runs, level).clean for level in levels}
+
+    return SkillSweep(by_chunk(model.new_call(), batch, work))
 
 
 def transition_points(right: Result) -> Result:
-    """From a best-move rate over all levels: the level from which every answer is right (T in the
-    paper's equation 14). It is 11 where the answer at level 10 is wrong."""
+    """Find the level from which every answer is right: T in the paper's equation 14.
+
+    Args:
+        right: A best-move rate with an axis `level` of all 11 levels, such as a steered one.
+
+    Returns:
+        That level, or 11 where the answer at level 10 is wrong, along the other axes.
+
+    >>> right = skill_sweep(model, positions).measure(metrics.best_move_rate())
+    >>> transition_points(right).values.max().item() <= 10
+    True
+    """
     if "level" not in right.axes or sorted(right.data["level"].to_numpy()) != list(ALL_LEVELS):
         raise ValueError("A transition point needs an axis `level` with all 11 levels.")
+    if not right.data.fillna(0).isin([0, 1]).all():
+        raise ValueError(f"A transition point needs right and wrong answers, not {right.name}.")
 
     def point(is_right: xr.DataArray) -> xr.DataArray:
-        return ((is_right["level"] + 1) * (1 - is_right)).max("level")
+        return ((is_right["level"] + 1) * (1 - is_right)).max("level", skipna=False)
 
-    points = point(right.data).transpose("position", ...).rename("transition point")
-    if "unedited" in right.data.coords:
-        points = points.assign_coords(
-            unedited=point(right.data["unedited"].reset_coords(drop=True))
-        )
-    return Result(points)
+    return right.map(point, "transition point")
 
 
-@torch.no_grad()
-def rating_grid(model: Model, positions: Any, metric: MetricLike = None) -> Result:
-    """A metric for all 11 x 11 pairs of `level` and `opponent_level`.
+def rating_grid(model: Model, positions: Inputs, metric: MetricLike = None) -> Result:
+    """Score the model for all 11 x 11 pairs of the mover's level and the opponent's.
 
-    Its reference run has both players at level 10.
+    Args:
+        model: The model.
+        positions: The boards. Their own ratings are not used.
+        metric: What to measure. By default, the log-odds of the top move with both at level 10.
+
+    Returns:
+        The metric by `level` and `opponent_level`.
+
+    >>> rating_grid(model, positions[0]).axes
+    ('level', 'opponent_level')
     """
-    metric, top = as_metric(metric), LEVEL_ELOS[-1]
-    pairs = [(top, top), *product(LEVEL_ELOS, LEVEL_ELOS)]
-    all_runs = runs_by_rating(model, positions, pairs)
-    reference = next(all_runs)
-    score = metric.bind(reference.clean)
-    values = torch.stack([score(runs.clean) for runs in all_runs], dim=1).view(
-        -1, N_LEVELS, N_LEVELS
-    )
+
+    def work(runs: Runs, metric: Metric) -> Scores:
+        score, pairs = metric.bind(runs.clean), product(ALL_LEVELS, ALL_LEVELS)
+        return {"values": torch.stack([score(at_level(runs, *two).clean) for two in pairs], dim=1)}
+
+    batch = rated_batch(model, positions, LEVEL_ELOS[-1])
     axes = {"level": ALL_LEVELS, "opponent_level": ALL_LEVELS}
-    return Result.of(metric.name, values, reference.batch.game, axes)
+    return tabulate(model.new_call(), batch, metric, axes, work)
 
 
 def interpolate_skill(
-    model: Model, positions: Any, metric: MetricLike = None, levels: Iterable[float] | None = None
+    model: Model,
+    positions: Inputs,
+    metric: MetricLike = None,
+    levels: Iterable[float] | None = None,
 ) -> Result:
-    """A metric at fractional levels, mixing the embeddings of the two nearest for both players.
+    """Score the model between levels, by mixing the two nearest levels' embeddings.
 
-    By default at every quarter of a level. The metric's reference run is level 10.
+    Args:
+        model: The model.
+        positions: The boards. Their own ratings are not used.
+        metric: What to measure. By default, the log-odds of the top move at level 10.
+        levels: Numbers from 0 to 10, each for both players. By default every quarter of a level.
+
+    Returns:
+        The metric by `level`.
+
+    >>> interpolate_skill(model, positions, levels=[0, 0.5, 1]).axes
+    ('level',)
     """
-    levels = np.arange(0, 10.1, 0.25) if levels is None else np.array(list(levels), dtype=float)
-    if not ((levels >= 0) & (levels <= ALL_LEVELS[-1])).all():
+    wanted = np.arange(0, 10.1, 0.25) if levels is None else np.array(list(levels), dtype=float)
+    if not ((wanted >= 0) & (wanted <= ALL_LEVELS[-1])).all():
         raise ValueError("Levels run from 0 to 10.")
-    ((_, runs),) = runs_by_level(model, positions, ALL_LEVELS[-1:])
-    table = model.get_parameter("skill_embed.weight")
+    call, batch = model.new_call(), rated_batch(model, positions, LEVEL_ELOS[-1])
+    points = [point for point in call.points.values() if point.ratings_only]
 
-    def at_level(level: float) -> list[edits.Edit]:
-        below = min(int(level), N_LEVELS - 2)
-        # As a shift, so that hooks already at these points keep their effect.
-        shift = table[below].lerp(table[below + 1], level - below) - table[-1]
-        return [edits.add(hook, shift) for hook in ("hook_skill_self", "hook_skill_opponent")]
+    def work(runs: Runs, metric: Metric) -> Scores:
+        embedded = lru_cache(2)(lambda level: at_level(runs, level).activations(points))
 
-    result = sweep_runs(runs, at_level, {"level": levels.tolist()}, metric)
-    return Result(result.data.drop_vars("unedited"))
+        def between(level: float) -> list[Edit]:
+            below = min(int(level), ALL_LEVELS[-2])
+            low, high = embedded(below), embedded(below + 1)
+            return [
+                edits.replace(p.name, Each(low[p].lerp(high[p], level - below))) for p in points
+            ]
+
+        cells = map(between, wanted.tolist())
+        return {"values": score_cells(runs, cells, len(wanted), metric.bind(runs.clean))["values"]}
+
+    return tabulate(call, batch, metric, {"level": wanted}, work)

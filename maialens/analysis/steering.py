@@ -1,48 +1,75 @@
-"""Edits of SAE features.
+"""Steering: running the model under edits, and the edits of SAE features.
 
-Each edits `hook_sae_acts_post`, and attaches the SAE with its error term for as long as it runs.
-So only the *decoded change* reaches the model, no change gives exactly the clean model, and
-several edits compose as they would on the features themselves. An SAE that you attached yourself
-is used as it is.
-
-`feature` is an index, a list of them, or `Each(indices)` for its own in each position.
+A feature's edit acts at `hook_sae_acts_post`, and attaches the SAE with its error term for its own
+run. So only the *decoded change* reaches the model, no change gives exactly the clean model, and
+several edits compose as they would on the features themselves. An SAE that you have attached
+yourself is used as it is.
 """
 
-from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from maialens.analysis.directions import Direction
-from maialens.analysis.sweeps import Model
 from maialens.board.ratings import Ratings
 from maialens.hooks import edits
-from maialens.hooks.edits import Amount, Edit, Edits, Index, spread
-from maialens.hooks.runs import Runs
-from maialens.hooks.splice import SAE, decoder_rows, hook_name_of
-from maialens.sae.features import feature_indices
+from maialens.hooks.contract import Inputs, Output
+from maialens.hooks.edits import Amount, Each, Edit, Edits, Index, as_list, spread
+from maialens.hooks.model import HookedModel
+from maialens.hooks.saes import SAE, check_supported, decoder_rows, writes_at
+from maialens.sae.features import edit_within, feature_indices, fingerprint_needed
+
+OutputT = TypeVar("OutputT", bound=Output)
 
 
 def steer(
-    model: Model,
-    positions: Any,
+    model: HookedModel[Any, OutputT],
+    positions: Inputs,
     edit: Edits,
     elo: Ratings | None = None,
     opponent_elo: Ratings | None = None,
-) -> Any:
-    """The model's output under an edit, or several."""
-    ratings = (
-        {} if elo is None and opponent_elo is None else {"elo": elo, "opponent_elo": opponent_elo}
-    )
-    return Runs(model, model.to_tokens(positions, **ratings)).run(edit)
+) -> OutputT:
+    """Run the model under an edit, or several.
+
+    Args:
+        model: The model.
+        positions: The positions to run.
+        edit: The edit, or a list of edits that act together.
+        elo: The mover's rating, for bare FENs or in place of the positions' own.
+        opponent_elo: The opponent's rating. By default it is `elo`.
+
+    Returns:
+        The model's output.
+
+    >>> from maialens import skill_vector
+    >>> len(steer(model, positions, skill_vector(model, positions).add(0.5)).top_move)
+    20
+    """
+    ratings = () if elo is None and opponent_elo is None else (elo, opponent_elo)
+    batch = model.to_tokens(positions, *ratings)
+    batch.check_scorable()
+    return model.run_with_hooks(batch, as_list(edit))
 
 
 def feature_direction(
     sae: SAE, feature: int | np.integer, *, allow_other_model: bool = False
 ) -> Direction:
-    """What one unit of a feature adds to the activation."""
+    """Take the vector that one unit of a feature adds to the activation.
+
+    Args:
+        sae: The SAE or transcoder.
+        feature: The feature's index.
+        allow_other_model: Whether the direction may be used on other weights than the SAE's own.
+
+    Returns:
+        The feature's row of the decoder, as a direction.
+
+    >>> feature_direction(sae, 434).hook_name
+    'blocks.1.hook_resid_post'
+    """
+    check_supported(sae)
     (vector,) = decoder_rows(sae, feature_indices(sae, feature))
-    return Direction(hook_name_of(sae), vector, _fingerprint(sae, allow_other_model))
+    return Direction(writes_at(sae), vector, fingerprint_needed(sae, allow_other_model))
 
 
 def add_feature(
@@ -53,38 +80,68 @@ def add_feature(
     allow_other_model: bool = False,
     **index: Index,
 ) -> Edit:
-    """Raise a feature by `amount`, in its own units: the paper's equation 11."""
-    edit = Edit(_features_of(sae), lambda x, _, amount: x + spread(amount, x), (amount,), index)
+    """Make the edit that raises a feature: the paper's equation 11.
+
+    Args:
+        sae: The SAE or transcoder.
+        feature: A feature's index, a list of them, or `Each(indices)` for one in each position.
+        amount: How much to add, in the feature's own units: one number, or `Each(numbers)`.
+        allow_other_model: Whether the edit may be used on other weights than the SAE's own.
+        **index: For an SAE on each token or square, where to act, such as `square="e4"`.
+
+    Returns:
+        The edit.
+
+    >>> len(steer(model, positions, add_feature(sae, 434, amount=2)))
+    20
+    """
+    edit = Edit("", lambda x, _, amount: x + spread(amount, x), (amount,), index, row_wise=True)
     return _of_feature(edit, sae, feature, allow_other_model)
 
 
 def scale_feature(
     sae: SAE, feature: Index, factor: Amount, *, allow_other_model: bool = False, **index: Index
 ) -> Edit:
-    """Multiply a feature by `factor`; 0 ablates it."""
-    edit = edits.scale(_features_of(sae), factor, **index)
-    return _of_feature(edit, sae, feature, allow_other_model)
+    """Make the edit that multiplies a feature.
+
+    Args:
+        sae: The SAE or transcoder.
+        feature: A feature's index, a list of them, or `Each(indices)` for one in each position.
+        factor: One number, or `Each(numbers)`. A factor of 0 ablates the feature.
+        allow_other_model: Whether the edit may be used on other weights than the SAE's own.
+        **index: For an SAE on each token or square, where to act, such as `square="e4"`.
+
+    Returns:
+        The edit.
+
+    >>> len(steer(model, positions, scale_feature(sae, [7, 8], 0)))
+    20
+    """
+    return _of_feature(edits.scale("", factor, **index), sae, feature, allow_other_model)
 
 
 def clamp_feature(
     sae: SAE, feature: Index, value: Amount, *, allow_other_model: bool = False, **index: Index
 ) -> Edit:
-    """Hold a feature at `value`."""
-    edit = edits.replace(_features_of(sae), value, **index)
-    return _of_feature(edit, sae, feature, allow_other_model)
+    """Make the edit that holds a feature at a value.
 
+    Args:
+        sae: The SAE or transcoder.
+        feature: A feature's index, a list of them, or `Each(indices)` for one in each position.
+        value: One number, or `Each(numbers)`.
+        allow_other_model: Whether the edit may be used on other weights than the SAE's own.
+        **index: For an SAE on each token or square, where to act, such as `square="e4"`.
 
-def _features_of(sae: SAE) -> str:
-    return f"{hook_name_of(sae)}.hook_sae_acts_post"
+    Returns:
+        The edit.
+
+    >>> len(steer(model, positions, clamp_feature(sae, 434, 3.0)))
+    20
+    """
+    return _of_feature(edits.replace("", value, **index), sae, feature, allow_other_model)
 
 
 def _of_feature(edit: Edit, sae: SAE, feature: Index, allow_other_model: bool) -> Edit:
     indices = feature_indices(sae, feature)
-    chosen = feature if isinstance(feature, edits.Each) else indices
-    return replace(
-        edit.at(feature=chosen), sae=sae, fingerprint=_fingerprint(sae, allow_other_model)
-    )
-
-
-def _fingerprint(sae: SAE, allow_other_model: bool) -> str | None:
-    return None if allow_other_model else sae.cfg.metadata.model_fingerprint
+    confined = edit.at(feature=feature if isinstance(feature, Each) else indices)
+    return edit_within(sae, "acts_post", confined, allow_other_model)

@@ -1,20 +1,22 @@
 """TransformerLens's cache, and a way to fill it that goes by each hook point's own axes."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
+from jaxtyping import Float, Int
 from torch import Tensor
 from transformer_lens import ActivationCache
 from transformer_lens.utilities import Slice, SliceInput
 
 from maialens.hooks.contract import Batch
-from maialens.hooks.names import HookName, resolve
+from maialens.hooks.names import HookName, UnknownHookError, resolve
 from maialens.hooks.point import Point
+from maialens.hooks.staged import Device
 
 
 class Cache(ActivationCache):
-    """Also takes short names such as `cache["q_skill", 0]`, and suggests a name for a wrong one."""
+    """The activations of one run. It also takes short names, such as `cache["q_skill", 0]`."""
 
     model: Any
 
@@ -26,35 +28,82 @@ class Cache(ActivationCache):
         """The inputs of the run."""
 
     def __getitem__(self, key: HookName) -> Tensor:
-        return self.cache_dict[resolve(key, self.cache_dict, self.model.cfg.n_layers)]
+        try:
+            return self.cache_dict[resolve(key, self.cache_dict, self.model.cfg.n_layers)]
+        except UnknownHookError as error:
+            hint = "The cache holds only the hook points that its names_filter asked for."
+            raise UnknownHookError(f"{error} {hint}") from None
+
+    def remove_batch_dim(self) -> Self:  # type: ignore[override]
+        """Returns this cache of a single position, with the batch's axis dropped in place."""
+        if len(self.batch) != 1:
+            raise ValueError(f"remove_batch_dim needs a batch of 1, not of {len(self.batch)}.")
+        super().remove_batch_dim()
+        return self
 
     def apply_slice_to_batch_dim(self, batch_slice: Slice | SliceInput) -> Self:
+        """Take some of the positions.
+
+        Args:
+            batch_slice: Their rows, as TransformerLens's slices give them.
+
+        Returns:
+            A cache of those positions.
+        """
         # TransformerLens would return its own class, whose attributions are wrong here.
         sliced = super().apply_slice_to_batch_dim(batch_slice)
         rows = as_slice(batch_slice).apply(torch.arange(len(self.batch)))
         return type(self)(sliced.cache_dict, self.model, self.batch[rows], sliced.has_batch_dim)
+
+    def logit_lens(self) -> dict[str, Any]:  # type: ignore[override]
+        """Read each cached residual stream as if it were the last.
+
+        Returns:
+            The model's whole output for each of those streams, by hook name.
+        """
+        names = [name for name in self.model.residual_streams if name in self.cache_dict]
+        if not names:
+            raise KeyError(f"The cache has none of {', '.join(self.model.residual_streams)}.")
+        return {name: self.model.read_out(self.batch, self._batched(name)) for name in names}
+
+    @classmethod
+    def needed_for_logits(cls, model: Any) -> list[str]:
+        """The hook points that `logit_direction` and `final_stream` read."""
+        raise ValueError(
+            f"{model.name} has no additive stream to attribute. Use logit_lens or ablate."
+        )
+
+    def logit_direction(
+        self,
+        moves: Int[Tensor, " batch"],
+        against: Tensor | None = None,
+        at: HookName | None = None,
+    ) -> tuple[Float[Tensor, "batch ..."], Float[Tensor, " batch"]]:
+        """A move's logit as a linear function of the last stream, or of what writes to it."""
+        raise NotImplementedError("Use cache.logit_attrs for this model.")
+
+    @property
+    def final_stream(self) -> Tensor:
+        """The last residual stream as the head got it: after any hook or SAE."""
+        raise NotImplementedError
+
+    def _batched(self, name: str) -> Tensor:
+        return self[name] if self.has_batch_dim else self[name][None]
 
 
 def as_slice(given: Slice | SliceInput) -> Slice:
     return given if isinstance(given, Slice) else Slice(given)
 
 
-def keeper(
-    device: str | torch.device | None, remove_batch_dim: bool, pos_slice: Slice | SliceInput
-) -> Callable[[Tensor, Point], Tensor]:
-    """What goes into a cache of an activation, or of its gradient."""
-    tokens = Slice.unwrap(pos_slice)
+@dataclass(frozen=True)
+class CacheOptions:
+    """What a cache keeps of each activation, and where."""
 
-    def keep(activation: Tensor, point: Point) -> Tensor:
-        kept = activation.detach()
-        for axis in point.sizes.keys() & {"token", "query"}:
-            kept = tokens.apply(kept, dim=point.axis(axis))
-        if remove_batch_dim:
-            if len(kept) != 1:
-                raise ValueError(f"remove_batch_dim needs a batch of 1, not of {len(kept)}.")
-            kept = kept[0]
-        # A hook's copy is its own, unless other hooks share it or it is a gradient.
-        shared = len(point._forward_hooks) != 1 or bool(point._backward_hooks)
-        return kept.to(device, copy=shared or tokens.mode != "identity")
+    device: Device
+    pos_slice: Slice | SliceInput
 
-    return keep
+    def copy(self, activation: Tensor, point: Point) -> Tensor:
+        for name, axis in point.axes.items():
+            if axis.takes_pos_slice:
+                activation = Slice.unwrap(self.pos_slice).apply(activation, point.axis(name))
+        return activation.detach().to(self.device, copy=True, memory_format=torch.contiguous_format)

@@ -1,8 +1,9 @@
 """What goes into a hooked model, and what comes out: all that analyses may rely on."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
 import numpy as np
 import torch
@@ -12,11 +13,33 @@ from torch import Tensor
 from maialens.hooks.point import Point
 
 
+@runtime_checkable
+class Sample(Protocol):
+    """Positions that know their games: `Positions`, Othello's `Games`, or a model's batch."""
+
+    @property
+    def game(self) -> np.ndarray: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, rows: Any, /) -> Self: ...
+
+
+class Board(Protocol):
+    """One position, such as a `chess.Board`."""
+
+    @property
+    def legal_moves(self) -> Iterable[object]: ...
+
+
+Inputs = Sample | Board | str | Sequence[Board | str | Sequence[int]] | Tensor | np.ndarray
+"""What a model runs on: `Positions`, FENs or boards for chess; `Games` or tokens for Othello."""
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
     """Fields that share their first axis, and are sliced and joined together."""
 
     legal: Bool[Tensor, "batch *token move"]
+    """Which of the policy's moves are legal in each position."""
 
     def __len__(self) -> int:
         return len(self.legal)
@@ -26,16 +49,9 @@ class Rows:
         return replace(self, **{name: value[index] for name, value in self._per_row().items()})
 
     def detach(self) -> Self:
+        """Returns the same rows, without any record for gradients."""
         tensors = {name: v.detach() for name, v in vars(self).items() if isinstance(v, Tensor)}
         return replace(self, **tensors)
-
-    @classmethod
-    def concat(cls, parts: Sequence[Self]) -> Self:
-        joined = {}
-        for name, first in parts[0]._per_row().items():
-            join = torch.cat if isinstance(first, Tensor) else type(first).concat
-            joined[name] = join([getattr(part, name) for part in parts])
-        return replace(parts[0], **joined)
 
     def _per_row(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not isinstance(value, int)}
@@ -58,9 +74,30 @@ class Batch(Rows):
         return np.arange(len(self))
 
     @property
+    def identity(self) -> Int[np.ndarray, " batch"]:
+        """An id for each position, by which two results are known to be of the same ones."""
+        raise NotImplementedError
+
+    @property
+    def square_order(self) -> Int[Tensor, "batch square"]:
+        """For each square of the real board, its index along the network's axes of squares."""
+        raise NotImplementedError
+
+    @property
     def present(self) -> Bool[Tensor, "batch token"] | None:
         """Which tokens are not padding, where rows differ in length."""
         return None
+
+    def on_real_board(self, activation: Tensor, point: Point) -> Float[Tensor, "batch *axes"]:
+        """An activation with one dimension for each of its point's `axes`, so that ranks and files
+        are joined, and with its squares in the order of the real board."""
+        for dim, axis in enumerate(point.axes.values(), start=1):
+            activation = activation.flatten(dim, dim + max(len(axis.parts) - 1, 0))
+            if axis.squares:
+                shape = [-1] + [axis.size if i == dim else 1 for i in range(1, activation.ndim)]
+                order = self.square_order.to(activation.device).view(shape)
+                activation = activation.take_along_dim(order, dim)
+        return activation
 
     def without_padding(self, by_token: Tensor) -> Tensor:
         """Where rows differ in length, a row for each token that is not padding."""
@@ -68,7 +105,7 @@ class Batch(Rows):
 
     def check_readable(self, point: Point, pooled: bool) -> None:
         """Refuse to make vectors of activations if padding would be mixed into them."""
-        if self.present is not None and (pooled or "token" not in point.sizes):
+        if self.present is not None and (pooled or not point.places):
             raise ValueError(
                 f"These inputs differ in length, so their padding would be in {point.name}'s "
                 "vectors. Pass pooled=False, and a hook point that has an axis `token`."
@@ -86,7 +123,7 @@ class Output(Rows):
     """A model's answer."""
 
     policy_logits: Float[Tensor, "batch *token move"]
-    """Raw: illegal moves have logits too."""
+    """The policy head's raw output, in which illegal moves have logits too."""
 
     @property
     def legal_logits(self) -> Float[Tensor, "batch *token move"]:
@@ -95,11 +132,12 @@ class Output(Rows):
 
     @property
     def probs(self) -> Float[Tensor, "batch *token move"]:
-        """Over legal moves only: illegal ones get exactly 0."""
+        """The probabilities of the legal moves. Illegal ones get exactly 0."""
         return self.legal_logits.softmax(-1)
 
     @property
     def log_probs(self) -> Float[Tensor, "batch *token move"]:
+        """The logarithm of `probs`."""
         return self.legal_logits.log_softmax(-1)
 
     @property
@@ -110,6 +148,54 @@ class Output(Rows):
             raise ValueError("The logits hold NaN, so no move is on top. Check hooks and weights.")
         return top.indices
 
-    def move_mask(self, moves: Any) -> Bool[np.ndarray, "batch move"]:
+    def move_mask(self, moves: Iterable[object] | object) -> Bool[np.ndarray, "batch move"]:
         """Flags over the policy for moves in the game's own notation."""
         raise NotImplementedError
+
+
+Joinable = TypeVar("Joinable", bound=Tensor | Rows | dict[Any, Any])
+
+
+def join(pieces: Iterable[Joinable], n_rows: int) -> Joinable:
+    """Consecutive pieces as one, of `n_rows` in all: tensors, outputs, or dicts of those.
+
+    Each piece is copied into its place as it arrives, so the pieces are never all in memory.
+    """
+    joiner = Joiner(n_rows)
+    for piece in pieces:
+        joiner.add(piece)
+    return joiner.whole()
+
+
+class Joiner:
+    """What `join` fills, for pieces that arrive one call at a time."""
+
+    def __init__(self, n_rows: int) -> None:
+        self._n_rows, self._n_filled = n_rows, 0
+        self._first: Any = None
+        self._fields: dict[Any, Joiner] = defaultdict(lambda: Joiner(n_rows))
+        self._others: list[Any] = []
+
+    def add(self, piece: Any) -> None:
+        if isinstance(piece, Rows | dict):
+            self._first = piece if self._first is None else self._first
+            for name, value in (piece._per_row() if isinstance(piece, Rows) else piece).items():
+                self._fields[name].add(value)
+        elif not isinstance(piece, Tensor):
+            self._others.append(piece)
+        elif len(piece) == self._n_rows:
+            self._first = piece
+        elif len(piece):
+            if self._first is None:
+                self._first = piece.new_empty(self._n_rows, *piece.shape[1:])
+            self._first[self._n_filled : self._n_filled + len(piece)] = piece
+            self._n_filled += len(piece)
+
+    def whole(self) -> Any:
+        if self._others:
+            first, *more = self._others
+            return type(first).concat(self._others) if more else first
+        fields = {name: joiner.whole() for name, joiner in self._fields.items()}
+        if isinstance(self._first, Rows):
+            return replace(self._first, **fields)
+        return fields if isinstance(self._first, dict) else self._first

@@ -1,11 +1,12 @@
 """Patching, ablating and steering are one thing: an `Edit` of the activation at a hook point.
 
-An edit is a plain hook, so `model.run_with_hooks(inputs, fwd_hooks=[edit])` runs it.
+An edit is a hook that knows its place, so `model.run_with_hooks(positions, [edit])` runs it.
 """
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,64 +14,115 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from maialens.hooks.axes import Axis, Selection
+from maialens.hooks.contract import Batch
 from maialens.hooks.names import HookName
 from maialens.hooks.point import Point
+from maialens.hooks.saes import SAE
+
+__all__ = ["add", "project", "replace", "scale", "zero"]
 
 
 @dataclass(frozen=True)
 class Each:
-    """Marks an argument of an edit as one value for each position, as in `feature=Each([3, 7])`."""
+    """Marks an argument of an edit as having one value for each position.
 
-    values: Tensor | np.ndarray | Sequence[Any]
+    >>> from maialens import edits, steer
+    >>> len(steer(model, positions[:2], edits.zero(("z", 0), head=Each([3, 7]))))
+    2
+    """
+
+    values: Tensor | np.ndarray | Sequence[Selection | float]
+    """The values, in the order of the positions."""
 
 
-Index = int | np.integer | slice | Sequence[int] | np.ndarray | Tensor | Each
+Index = Selection | Each
+"""The entries of an axis that an edit changes: the same in all positions, or `Each` its own."""
 Amount = float | int | np.number | Tensor | Each
+"""One number for all positions, or `Each` its own."""
 
 
 @dataclass(frozen=True)
 class Edit:
+    """A change to the activation at one hook point. `maialens.edits` makes the common ones.
+
+    >>> from maialens import steer
+    >>> clipped = Edit(("post", 0), lambda x, point, limit: x.minimum(limit), args=(0.5,))
+    >>> len(steer(model, positions, clipped))
+    20
+    """
+
     hook_name: HookName
+    """The hook point at which the edit acts."""
     fn: Callable[..., Tensor]
-    """Takes the activation, its hook point and `args`; returns the edited activation."""
-    args: tuple[Any, ...] = ()
-    """`fn` gets each as a tensor with a batch axis first, of length 1 unless it is an `Each`."""
+    """Takes the activation, its hook point and `args`, and returns the edited activation. It gets
+    a large batch in chunks, so it must treat each position on its own."""
+    args: tuple[Amount | np.ndarray, ...] = ()
+    """Further arguments of `fn`. Each arrives as a tensor whose first axis is the batch, with
+    length 1 unless it is an `Each`."""
     index: Mapping[str, Index] = field(default_factory=dict)
-    """The part that changes, by axis name, such as `{"head": 3}`. Everything else is kept."""
+    """The part of the activation that changes, by axis name, such as `{"head": 3}`."""
     fingerprint: str | None = None
-    """The only model for which the edit makes sense, if it is made of learned directions."""
-    sae: Any = None
-    """The SAE whose hook point it edits. Unless that is attached, it is for as long as the edit."""
+    """The fingerprint of the only model that the edit suits, if it holds learned directions."""
+    sae: SAE | None = None
+    """The SAE that the hook point belongs to, if any. Unless it is attached already, the edit
+    attaches it, with its error term, for its own run."""
+    _: KW_ONLY
+    row_wise: bool = False
+    """Whether `fn` is known to treat each position on its own. Otherwise that is tested whenever
+    a batch is split into chunks."""
 
     def __call__(
-        self, activation: Float[Tensor, "batch *axes"], hook: Point
+        self, activation: Float[Tensor, "batch *axes"], hook: Point, batch: Batch | None = None
     ) -> Float[Tensor, "batch *axes"]:
-        self.check_rows(len(activation))
+        self._check_rows(len(activation))
         # A copy where part of it is kept, since `fn` may work in place.
         given = activation.clone() if self.index else activation
         edited = self.fn(given, hook, *(_batched(arg, activation) for arg in self.args))
-        return edited.where(self._mask(activation, hook), activation) if self.index else edited
+        if not isinstance(edited, Tensor) or edited.shape != activation.shape:
+            raise ValueError(
+                f"An edit at {hook.name} must return a tensor of shape {tuple(activation.shape)}."
+            )
+        for name, index in self.index.items():
+            edited = edited.where(_mask(name, index, activation, hook, batch), activation)
+        return edited
 
     def at(self, **index: Index) -> Self:
-        """The same edit, confined to some heads, tokens, neurons or any other named axis."""
+        """Confine the edit to a part of the activation.
+
+        Args:
+            **index: The entries to change along named axes, such as `head=[0, 2]` or
+                `square="e4"`. Squares are those of the real board.
+
+        Returns:
+            The same edit, which now leaves everything else as it was.
+        """
         return dataclasses.replace(self, index={**self.index, **index})
 
-    def for_rows(self, rows: slice) -> Self:
-        """The edit for a slice of the batch."""
+    def for_rows(self, rows: slice, n_rows: int) -> Self:
+        """Narrow the edit to one chunk of a batch.
+
+        Args:
+            rows: The chunk.
+            n_rows: The length of the whole batch.
+
+        Returns:
+            The edit with that chunk's part of each `Each`.
+        """
+        self._check_rows(n_rows)
+        if len(range(n_rows)[rows]) == n_rows:
+            return self
 
         def sliced(value: Any) -> Any:
             return Each(value.values[rows]) if isinstance(value, Each) else value
 
-        index = {axis: sliced(value) for axis, value in self.index.items()}
-        return dataclasses.replace(self, args=tuple(map(sliced, self.args)), index=index)
-
-    def check_rows(self, n_rows: int) -> None:
-        for value in (*self.args, *self.index.values()):
-            if isinstance(value, Each) and len(value.values) != n_rows:
-                raise ValueError(
-                    f"An edit at {self.hook_name} has {len(value.values)} values in Each(...) "
-                    f"for {n_rows} positions. Give one for each."
-                )
+        return dataclasses.replace(
+            self,
+            fn=self.fn if self.row_wise else partial(_refusing_to_mix, self.fn),
+            args=tuple(map(sliced, self.args)),
+            index={axis: sliced(value) for axis, value in self.index.items()},
+            row_wise=True,
+        )
 
     def __repr__(self) -> str:
         where = "".join(
@@ -78,26 +130,142 @@ class Edit:
         )
         return f"Edit({self.hook_name!r}{where})"
 
-    def _mask(self, activation: Tensor, point: Point) -> Bool[Tensor, "..."]:
-        mask = torch.tensor(True)
-        for name, index in self.index.items():
-            axis = point.axis(name)
-            size, n_rows = activation.shape[axis], len(activation) if isinstance(index, Each) else 1
-            chosen = torch.zeros(n_rows, size, dtype=torch.bool)
-            try:
-                if isinstance(index, Each):
-                    columns = torch.as_tensor(index.values).cpu().reshape(n_rows, -1)
-                    chosen[torch.arange(n_rows)[:, None], columns] = True
-                else:
-                    chosen[:, index.cpu() if isinstance(index, Tensor) else index] = True
-            except IndexError as error:
-                raise IndexError(f"{point.name} has {size} along {name!r}: {error}") from None
-            shape = [n_rows] + [size if i == axis else 1 for i in range(1, activation.ndim)]
-            mask = mask & chosen.view(shape)
-        return mask.to(activation.device)
+    def _check_rows(self, n_rows: int) -> None:
+        for value in (*self.args, *self.index.values()):
+            if isinstance(value, Each) and len(value.values) != n_rows:
+                raise ValueError(
+                    f"An edit at {self.hook_name} has {len(value.values)} values in Each(...) "
+                    f"for {n_rows} positions. Give one for each."
+                )
 
 
 Edits = Edit | Sequence[Edit]
+"""One edit, or several that act in the same run."""
+
+
+def replace(hook_name: HookName, value: Amount, **index: Index) -> Edit:
+    """Make the edit that puts a value in an activation's place.
+
+    Args:
+        hook_name: The hook point.
+        value: A number, one position's activation, or `Each(activations)`.
+        **index: The part that changes, such as `head=3` or `square="e4"`. By default all of it.
+
+    Returns:
+        The edit.
+
+    >>> replace(("z", 0), 1.0, head=3)
+    Edit(('z', 0), head=3)
+    """
+
+    def fn(x: Tensor, point: Point, value: Tensor) -> Tensor:
+        if value.ndim > 1 and value.shape[1:] != x.shape[1:]:
+            raise ValueError(
+                f"{point.name} has shape {tuple(x.shape[1:])} in each position, not "
+                f"{tuple(value.shape[1:])}. For a whole batch, pass Each(activations)."
+            )
+        return (spread(value, x) if value.ndim == 1 else value).to(x).expand_as(x).clone()
+
+    return Edit(hook_name, fn, (value,), index, row_wise=True)
+
+
+def zero(hook_name: HookName, **index: Index) -> Edit:
+    """Make the edit that sets an activation to 0.
+
+    Args:
+        hook_name: The hook point.
+        **index: The part that changes, such as `head=3` or `square="e4"`. By default all of it.
+
+    Returns:
+        The edit.
+
+    >>> zero("cnn.hook_stem", square="e4")
+    Edit('cnn.hook_stem', square=e4)
+    """
+    return replace(hook_name, 0.0, **index)
+
+
+def scale(hook_name: HookName, factor: Amount, **index: Index) -> Edit:
+    """Make the edit that multiplies an activation.
+
+    Args:
+        hook_name: The hook point.
+        factor: One number, or `Each(numbers)`.
+        **index: The part that changes, such as `head=3` or `square="e4"`. By default all of it.
+
+    Returns:
+        The edit.
+
+    >>> scale(("post", 1), 2.0, neuron=7)
+    Edit(('post', 1), neuron=7)
+    """
+
+    def fn(x: Tensor, _: Point, factor: Tensor) -> Tensor:
+        # A masked attention score stays masked.
+        return (x * spread(factor, x)).where(~x.isneginf(), x)
+
+    return Edit(hook_name, fn, (factor,), index, row_wise=True)
+
+
+def add(
+    hook_name: HookName, vector: Tensor | np.ndarray | Each, amount: Amount = 1.0, **index: Index
+) -> Edit:
+    """Make the edit that adds a vector to an activation.
+
+    Args:
+        hook_name: The hook point.
+        vector: One vector for every token or square, or one for each of them, as the network
+            orders them. `Each(vectors)` gives each position its own.
+        amount: How many times to add it: one number, or `Each(numbers)`.
+        **index: The part that changes, such as `token=0` or `square="e4"`. By default all of it.
+
+    Returns:
+        The edit.
+
+    >>> add("hook_pooled", torch.ones(400), amount=0.5)
+    Edit('hook_pooled')
+    """
+
+    def fn(x: Tensor, point: Point, vector: Tensor, amount: Tensor) -> Tensor:
+        return x + point.from_vectors(_checked(vector, point).to(x) * spread(amount, vector))
+
+    return Edit(hook_name, fn, (vector, amount), index, row_wise=True)
+
+
+def project(
+    hook_name: HookName,
+    vector: Tensor | np.ndarray | Each,
+    onto: Tensor | Each | None = None,
+    **index: Index,
+) -> Edit:
+    """Make the edit that removes an activation's component along a vector.
+
+    Args:
+        hook_name: The hook point.
+        vector: The direction, shaped as for `add`. Its length does not matter.
+        onto: An activation, or `Each(activations)`, whose component takes the place of the one
+            that is removed.
+        **index: The part that changes, such as `token=0` or `square="e4"`. By default all of it.
+
+    Returns:
+        The edit.
+
+    >>> project("hook_pooled", torch.ones(400))
+    Edit('hook_pooled')
+    """
+
+    def fn(x: Tensor, point: Point, vector: Tensor, *onto: Tensor) -> Tensor:
+        # A vector that spans all places is one direction; any other is removed at each place.
+        whole = tuple(range(1 if vector.ndim > 2 else len(point.places) + 1, len(point.places) + 2))
+        length = _checked(vector, point).to(x).flatten(1).norm(dim=1)
+        if not length.all():
+            raise ValueError("A vector of length 0 has no direction to remove.")
+        unit = point.to_vectors(point.from_vectors(vector / spread(length, vector)), pooled=False)
+        gap = point.to_vectors(onto[0] - x if onto else -x, pooled=False)
+        return x + point.from_vectors((gap * unit).sum(whole, keepdim=True) * unit)
+
+    args = (vector,) if onto is None else (vector, onto)
+    return Edit(hook_name, fn, args, index, row_wise=True)
 
 
 def as_list(edits: Edits) -> list[Edit]:
@@ -111,6 +279,13 @@ def as_list(edits: Edits) -> list[Edit]:
     return given
 
 
+def spread(per_row: Tensor, like: Tensor) -> Tensor:
+    """One number per row, shaped to broadcast against `like`."""
+    if per_row.ndim != 1:
+        raise ValueError("Give one number, or Each(numbers) for one in each position.")
+    return per_row.view(-1, *[1] * (like.ndim - 1))
+
+
 def _batched(arg: Any, like: Tensor) -> Tensor:
     values = arg.values if isinstance(arg, Each) else arg
     if isinstance(values, list | tuple) and isinstance(values[0], Tensor):
@@ -120,71 +295,51 @@ def _batched(arg: Any, like: Tensor) -> Tensor:
     return tensor if isinstance(arg, Each) else tensor[None]
 
 
-def spread(per_row: Tensor, like: Tensor) -> Tensor:
-    """One number per row, shaped to broadcast against `like`."""
-    if per_row.ndim != 1:
-        raise ValueError("Give one number, or Each(numbers) for one in each position.")
-    return per_row.view(-1, *[1] * (like.ndim - 1))
-
-
-def replace(hook_name: HookName, value: Amount, **index: Index) -> Edit:
-    """Put a number, one row's activation, or `Each(activations)` in the activation's place."""
-
-    def fn(x: Tensor, point: Point, value: Tensor) -> Tensor:
-        if value.ndim > 1 and value.shape[1:] != x.shape[1:]:
-            raise ValueError(
-                f"{point.name} has shape {tuple(x.shape[1:])} in each position, not "
-                f"{tuple(value.shape[1:])}. For a whole batch, pass Each(activations)."
-            )
-        return (spread(value, x) if value.ndim == 1 else value).to(x).expand_as(x).clone()
-
-    return Edit(hook_name, fn, (value,), index)
-
-
-def zero(hook_name: HookName, **index: Index) -> Edit:
-    return replace(hook_name, 0.0, **index)
-
-
-def scale(hook_name: HookName, factor: Amount, **index: Index) -> Edit:
-    return Edit(hook_name, lambda x, _, factor: x * spread(factor, x), (factor,), index)
-
-
-def add(
-    hook_name: HookName, vector: Tensor | np.ndarray | Each, amount: Amount = 1.0, **index: Index
-) -> Edit:
-    """Add `amount` times a vector: the same at every token or square, or one for each of them."""
-
-    def fn(x: Tensor, point: Point, vector: Tensor, amount: Tensor) -> Tensor:
-        return x + point.from_vectors(_checked(vector, point) * spread(amount, vector))
-
-    return Edit(hook_name, fn, (vector, amount), index)
-
-
-def project(
-    hook_name: HookName,
-    vector: Tensor | np.ndarray | Each,
-    onto: Tensor | Each | None = None,
-    **index: Index,
-) -> Edit:
-    """Remove the component along a vector, or make it that of another activation, `onto`."""
-
-    def fn(x: Tensor, point: Point, vector: Tensor, *onto: Tensor) -> Tensor:
-        # A vector that spans all places is one direction; any other is removed at each place.
-        whole = tuple(range(1 if vector.ndim > 2 else len(point.places) + 1, len(point.places) + 2))
-        length = _checked(vector, point).flatten(1).norm(dim=1)
-        if not length.all():
-            raise ValueError("A vector of length 0 has no direction to remove.")
-        unit = point.to_vectors(point.from_vectors(vector / spread(length, vector)), pooled=False)
-        gap = point.to_vectors(onto[0] - x if onto else -x, pooled=False)
-        return x + point.from_vectors((gap * unit).sum(whole, keepdim=True) * unit)
-
-    return Edit(hook_name, fn, (vector,) if onto is None else (vector, onto), index)
-
-
-def _checked(vector: Tensor, point: Point) -> Float[Tensor, "batch *place width"]:
+def _checked(vector: Tensor, point: Point) -> Tensor:
     if vector.shape[1:] not in {(point.width,), (*point.places.values(), point.width)}:
         raise ValueError(
             f"{point.name} takes vectors of length {point.width}, not of shape "
             f"{tuple(vector.shape[1:])}. For one in each position, pass Each(vectors)."
         )
     return vector
+
+
+def _mask(
+    name: str, index: Index, activation: Tensor, point: Point, batch: Batch | None
+) -> Bool[Tensor, "..."]:
+    """Flags for an index along one axis, shaped to broadcast against the activation."""
+    axis = point.axes.get(name) or Axis(activation.shape[point.axis(name)])
+    dims = [point.axis(part) for part in axis.parts or [name]]
+    length = activation.shape[dims[0] : dims[-1] + 1].numel()
+    if isinstance(index, slice):
+        index = range(length)[index]
+    try:
+        chosen = axis.masks(index.values if isinstance(index, Each) else [index], length)
+    except IndexError as error:
+        raise IndexError(f"{point.name} has {length} along {name!r}: {error}") from None
+    if axis.squares:
+        if batch is None:
+            raise ValueError("An edit that names a square must be run by the model, as a hook.")
+        order = batch.square_order
+        chosen = torch.zeros(order.shape, dtype=torch.bool).scatter(
+            1, order, chosen.expand_as(order)
+        )
+    shape = [size if dim in dims else 1 for dim, size in enumerate(activation.shape)]
+    return chosen.view(len(chosen), *shape[1:]).to(activation.device)
+
+
+def _refusing_to_mix(fn: Callable[..., Tensor], x: Tensor, point: Point, *args: Tensor) -> Tensor:
+    """`fn`, unless what it does to the first position depends on the last."""
+
+    def first_beside(other: int) -> Tensor:
+        return fn(x[[0, other]], point, *(arg[[0, -1]] if len(arg) > 1 else arg for arg in args))[0]
+
+    usual = first_beside(-1)
+    is_repeatable = torch.equal(usual, first_beside(-1))
+    if is_repeatable and not torch.allclose(usual, first_beside(0), atol=1e-5):
+        raise ValueError(
+            f"The edit at {point.name} mixes positions, so its result would depend on how the "
+            "batch is split. Pass what it needs in `args`, or use a plain (name, function) hook, "
+            "which gets the whole batch."
+        )
+    return fn(x, point, *args)

@@ -1,6 +1,7 @@
-"""Faster ways to the same products, for fp32 on a CPU when no gradient is wanted.
+"""Faster ways to the same products, for fp32 on a CPU when no derivative is wanted.
 
-Nothing is kept between calls, so they follow weights that have been edited.
+Nothing is kept between calls, so they follow weights that have been edited. `model.fast_paths =
+False` turns them off.
 """
 
 from functools import cache
@@ -10,6 +11,9 @@ import torch.nn.functional as F
 from einops import einsum
 from jaxtyping import Float
 from torch import Tensor, nn
+from torch.autograd import forward_ad
+
+from maialens.hooks.forward_pass import fast_paths_are_on
 
 # With AVX-512, oneDNN's products are so much faster than MKL's on AMD's processors that its plain
 # convolution wins too. With AVX2, it is ahead only for a few rows.
@@ -19,11 +23,25 @@ _WIDE, _BOARDS_AT_ONCE = 192, 64
 _POINTS = (0, 1, -1, 2, -0.5)
 
 
-def is_plain_inference(x: Tensor, layer: nn.Module) -> bool:
-    weights = list(layer.parameters())
-    wants_gradient = torch.is_grad_enabled() and any(t.requires_grad for t in (x, *weights))
-    in_fp32 = x.dtype == weights[0].dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return x.is_cpu and in_fp32 and not wants_gradient
+def is_plain_inference(*tensors: Tensor | None) -> bool:
+    """Whether a fast path may handle these tensors: nothing can want a derivative of them."""
+
+    def is_plain(tensor: Tensor) -> bool:
+        return (
+            type(tensor) in (Tensor, nn.Parameter)
+            and not (tensor.requires_grad and torch.is_grad_enabled())
+            # Not inside a `torch.func` transform, and without a tangent for forward mode.
+            and torch.func.debug_unwrap(tensor) is tensor
+            and forward_ad.unpack_dual(tensor).tangent is None
+        )
+
+    return fast_paths_are_on() and all(is_plain(t) for t in tensors if t is not None)
+
+
+def apply_to(x: Tensor, *weights: Tensor | None) -> bool:
+    """Whether the kernels here can stand in for torch's own."""
+    in_fp32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return x.is_cpu and in_fp32 and is_plain_inference(x, *weights)
 
 
 def linear(x: Float[Tensor, "*batch n_in"], layer: nn.Linear) -> Float[Tensor, "*batch n_out"]:

@@ -8,8 +8,10 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from maialens.hooks.kernels import convolve, convolve_few, is_plain_inference
-from maialens.hooks.point import Point, has_hooks
+from maialens.hooks import kernels
+from maialens.hooks.axes import Axis
+from maialens.hooks.forward_pass import fast_paths_are_on, shared_while_clean
+from maialens.hooks.point import Point, has_torch_hooks
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 _WORTH_FOLDING = 8
@@ -20,13 +22,23 @@ def module_list(modules: Iterable[ModuleT]) -> Sequence[ModuleT]:
     return cast(Sequence[ModuleT], nn.ModuleList(modules))
 
 
+class Linear(nn.Linear):
+    def forward(self, input: Float[Tensor, "*batch n_in"]) -> Float[Tensor, "*batch n_out"]:
+        return shared_while_clean(self, self._product, input)
+
+    def _product(self, x: Tensor) -> Tensor:
+        if kernels.apply_to(x, self.weight, self.bias):
+            return kernels.linear(x, self)
+        return super().forward(x)
+
+
 class LayerNorm(nn.Module):
     """As in TransformerLens, `hook_normalized` comes before the gain and the bias."""
 
     weight: Tensor
     bias: Tensor
 
-    def __init__(self, d_model: int, affine: bool = True, **leading_axes: int) -> None:
+    def __init__(self, d_model: int, affine: bool = True, **leading_axes: Axis) -> None:
         """Without `affine` the gain stays 1 and the bias 0: TransformerLens's `LNPre`."""
         super().__init__()
         self.eps = 1e-5
@@ -47,7 +59,7 @@ class LayerNorm(nn.Module):
         return self.bias
 
     def forward(self, x: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch d_model"]:
-        out = F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
+        out = self.without_hooks(x)
         if not (self.hook_scale.hooked or self.hook_normalized.hooked):
             return out
         centred = x - x.mean(-1, keepdim=True)
@@ -56,10 +68,8 @@ class LayerNorm(nn.Module):
         change = self.hook_normalized(centred / self.hook_scale(scale)) - centred / scale
         return out + change * self.weight
 
-
-def board_point(n_channels: int) -> Point:
-    """A hook point in a CNN. Ranks are counted from the mover's side."""
-    return Point(channel=n_channels, rank=8, file=8)
+    def without_hooks(self, x: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch d_model"]:
+        return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
 
 
 class ConvNorm(nn.Module):
@@ -73,13 +83,19 @@ class ConvNorm(nn.Module):
 
     def forward(self, x: Float[Tensor, "batch n_in 8 8"]) -> Float[Tensor, "batch n_out 8 8"]:
         x, norm = x.contiguous(memory_format=torch.channels_last), self.norm
-        if norm.training or has_hooks(self.conv) or has_hooks(norm):
+        if norm.training:
             return norm(self.conv(x))
-        plain = is_plain_inference(x, self)
-        if len(x) < _WORTH_FOLDING:
-            return norm(convolve_few(x, self.conv.weight) if plain else self.conv(x))
-        # Folded afresh in each call, so that it follows weights that have been edited.
+        if has_torch_hooks(self.conv) or has_torch_hooks(norm):
+            # On MPS, BatchNorm's backward pass is wrong for channels-last input.
+            return norm(self.conv(x).contiguous())
+        # Worked out afresh in each call, so that it follows weights that have been edited.
         gain = norm.weight * (norm.get_buffer("running_var") + norm.eps).rsqrt()
-        bias = norm.bias - norm.get_buffer("running_mean") * gain
-        weight = self.conv.weight * gain[:, None, None, None]
-        return convolve(x, weight, bias) if plain else F.conv2d(x, weight, bias, padding=1)
+        bias, weight = norm.bias - norm.get_buffer("running_mean") * gain, self.conv.weight
+        has_kernels = kernels.apply_to(x, weight, gain, bias)
+        if len(x) < _WORTH_FOLDING or not fast_paths_are_on():
+            convolved = kernels.convolve_few(x, weight) if has_kernels else self.conv(x)
+            return torch.addcmul(bias[:, None, None], convolved, gain[:, None, None])
+        folded = weight * gain[:, None, None, None]
+        if has_kernels:
+            return kernels.convolve(x, folded, bias)
+        return F.conv2d(x, folded, bias, padding=1)

@@ -1,95 +1,125 @@
-"""The base of every hooked model: TransformerLens's entry points, made unable to mislead.
+"""The base of every hooked model, with the entry points of TransformerLens and SAE-Lens.
 
-A name that is misspelt, a filter that matches nothing and a hook that never fires are errors.
+What a `run_with_*` method attaches belongs to that call alone: no other thread sees it, and no
+interrupt can leave it behind. A misspelt name, a filter that matches nothing and a hook that never
+fires are errors.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, ClassVar, Literal, Self
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, overload
 
 import torch
+from jaxtyping import Float
 from torch import Tensor
 from transformer_lens.utilities import Slice, SliceInput
 
-from maialens.hooks import names
-from maialens.hooks.attaching import ModelWithSAEs, SAEs
-from maialens.hooks.cache import Cache, keeper
-from maialens.hooks.edits import Edit
+from maialens.hooks.attaching import ModelWithAttachments, SAEs, each_sae
+from maialens.hooks.cache import Cache, CacheOptions
+from maialens.hooks.call import Call, Hook
+from maialens.hooks.contract import Inputs, Joiner
+from maialens.hooks.forward_pass import Action
 from maialens.hooks.names import HookName, NamesFilter
 from maialens.hooks.point import Point
-from maialens.hooks.staged import BatchT, OutputT
+from maialens.hooks.runs import Watcher
+from maialens.hooks.staged import BatchT, Device, OutputT
 from maialens.memory import require_memory
 
-HookFn = Callable[..., Any]
-Hook = Edit | tuple[HookName | Callable[[str], bool], HookFn]
-Device = str | torch.device | None
-
-_RUN_OPTIONS = ("start_at", "activation", "stop_at")
+ReturnType = Literal["output", "logits", "loss", "both"] | None
 
 
-class HookedModel(ModelWithSAEs[BatchT, OutputT]):
+@dataclass(frozen=True)
+class _Request:
+    """Which part of a forward pass is wanted, and in what form: the arguments of `forward`."""
+
+    start_at: HookName | None = None
+    activation: Tensor | None = None
+    stop_at: HookName | None = None
+    stop_at_layer: int | None = None
+    return_type: ReturnType = "output"
+
+    @classmethod
+    def taken_from(cls, options: dict[str, Any]) -> Self:
+        if "start_at_layer" in options:
+            raise TypeError(
+                "A run needs its positions even when it starts late, so there is no "
+                "start_at_layer. Use model(positions, start_at=('resid_pre', n), activation=x)."
+            )
+        return cls(**{f.name: options.pop(f.name) for f in fields(cls) if f.name in options})
+
+
+class HookedModel(ModelWithAttachments[BatchT, OutputT]):
+    """A network with hook points, at which activations can be read, edited, or given to an SAE."""
+
     cache_type: ClassVar[type[Cache]] = Cache
 
-    def hook_names(self, names_filter: NamesFilter = None) -> list[str]:
-        """The full names that a name, a list of names or a predicate picks: at least one."""
-        return names.select(names_filter, self.hook_dict, self.cfg.n_layers)
+    def forward(self, inputs: Inputs, **options: object) -> Any:
+        """Run the model, or a part of it. Over a stop and a start, each hook acts once.
 
-    def add_hook(
-        self, name: Any, hook: HookFn, dir: Literal["fwd", "bwd"] = "fwd", *args: Any, **kwargs: Any
-    ) -> None:
-        for full_name, fn in self._resolved([(name, hook)]):
-            super().add_hook(full_name, fn, dir, *args, **kwargs)
+        Args:
+            inputs: The positions to run.
+            **options: Those of `to_tokens`, such as `elo=1500`, and the following.
+                `stop_at` returns the activation that arrives at a hook point, before its hooks.
+                `stop_at_layer` returns the residual stream after so many transformer blocks.
+                `start_at` skips everything before a hook point, and feeds it `activation`.
+                `return_type` is `"logits"` for the raw logits as a tensor, `"loss"` for the mean
+                cross-entropy of the moves that were played, `"both"`, or `None` for nothing.
 
-    @contextmanager
-    def hooks(
-        self,
-        fwd_hooks: Sequence[Hook] = (),
-        bwd_hooks: Sequence[Hook] = (),
-        reset_hooks_end: bool = True,
-        clear_contexts: bool = False,
-    ) -> Iterator[Self]:
-        """Add hooks for a `with` block: edits, or pairs of a name (or predicate) and a function."""
-        with self.saes_of(_edits_among(fwd_hooks), reset_hooks_end):
-            forward, backward = (
-                [(self.hook_dict[name], fn) for name, fn in self._resolved(hooks)]
-                for hooks in (fwd_hooks, bwd_hooks)
-            )
-            handles = [(point, point.add_hook(fn, "fwd")) for point, fn in forward]
-            handles += [(point, point.add_hook(fn, "bwd")) for point, fn in backward]
-            try:
-                yield self
-                handles = handles if reset_hooks_end else []
-            finally:
-                # By handle: TransformerLens goes by depth, and takes hooks left on purpose.
-                for point, handle in handles:
-                    point.remove(handle)
-                if clear_contexts:
-                    self.clear_contexts()
+        Returns:
+            The model's output, unless an option asks for something else.
+        """
+        request = _Request.taken_from(options)
+        return self._run(self.new_call(), self.to_tokens(inputs, **options), request)
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __call__(self, inputs: Inputs, *, stop_at: HookName, **options: Any) -> Tensor: ...
+        @overload
+        def __call__(self, inputs: Inputs, **options: Any) -> OutputT: ...
+        def __call__(self, inputs: Inputs, **options: Any) -> Any: ...
 
     def run_with_hooks(  # type: ignore[override]
         self,
-        inputs: Any,
+        inputs: Inputs,
         fwd_hooks: Sequence[Hook] = (),
         bwd_hooks: Sequence[Hook] = (),
         reset_hooks_end: bool = True,
         clear_contexts: bool = False,
-        **kwargs: Any,
+        **options: object,
     ) -> OutputT:
-        """One run with these hooks. `kwargs` go to `forward`."""
-        if bwd_hooks and reset_hooks_end:
+        """Run the model once with some hooks.
+
+        Args:
+            inputs: The positions to run.
+            fwd_hooks: Edits, or pairs of a hook name and a function `fn(activation, hook)`.
+            bwd_hooks: Such pairs for gradients. They need `reset_hooks_end=False`.
+            reset_hooks_end: Pass `False` to leave the hooks on the model afterwards.
+            clear_contexts: Whether to empty every hook point's `ctx` afterwards.
+            **options: Those of `forward`, and of `run_with_saes`.
+
+        Returns:
+            What `forward` returns.
+        """
+        if not reset_hooks_end:
+            with self.hooks(fwd_hooks, bwd_hooks, reset_hooks_end, clear_contexts):
+                return self.run_with_hooks(inputs, **options)  # type: ignore[arg-type]
+        if bwd_hooks:
             raise ValueError(
                 "Backward hooks would be gone before any backward pass. Use "
                 "`with model.hooks(bwd_hooks=...)`, or run_with_cache(incl_bwd=True, metric=...)."
             )
-        with (
-            self.hooks(fwd_hooks, bwd_hooks, reset_hooks_end, clear_contexts),
-            self._all_firing(fwd_hooks),
-        ):
-            return self(inputs, **kwargs)
+        call, hooked = self._call_with(fwd_hooks, options)
+        request = _Request.taken_from(options)
+        output = self._run(call, self.to_tokens(inputs, **options), request, must_fire=hooked)
+        if clear_contexts:
+            self.clear_contexts()
+        return output
 
     def run_with_cache(  # type: ignore[override]
         self,
-        inputs: Any,
+        inputs: Inputs,
         names_filter: NamesFilter = None,
         *,
         fwd_hooks: Sequence[Hook] = (),
@@ -98,142 +128,206 @@ class HookedModel(ModelWithSAEs[BatchT, OutputT]):
         pos_slice: Slice | SliceInput = None,
         incl_bwd: bool = False,
         metric: Callable[[OutputT], Tensor] | None = None,
-        **kwargs: Any,
+        return_cache_object: bool = True,
+        **options: object,
     ) -> tuple[OutputT, Cache]:
-        """One run, and its activations as they are after any hooks.
+        """Run the model once, and keep its activations as they are after any hooks.
 
         Args:
-            names_filter: A name, a list of names or a predicate; everything by default.
+            inputs: The positions to run.
+            names_filter: A hook name, a list of them, or a function that picks names. By default
+                everything is kept but the copies of the stream that heads and MLPs read.
+            fwd_hooks: Edits or other hooks for this run.
+            device: Where to keep the activations. By default they stay on the model's device.
+            remove_batch_dim: For a single position, whether to drop the batch's axis.
             pos_slice: Which tokens to keep, at the hook points that have tokens.
-            incl_bwd: Also keep the gradients of the sum of `metric(output)`, as `<name>_grad`.
-            kwargs: Go to `forward`.
+            incl_bwd: Whether to keep gradients too, as `<hook name>_grad`.
+            metric: With `incl_bwd`, a function of the output, whose sum is differentiated.
+            return_cache_object: Pass `False` for a plain dict.
+            **options: Those of `forward`, and of `run_with_saes`.
+
+        Returns:
+            What `forward` returns, and the cache.
         """
         if incl_bwd != (metric is not None):
             raise ValueError("incl_bwd=True and metric= go together: a gradient is of a number.")
-        wanted = self.hook_names(names_filter)
-        run_options = {key: kwargs.pop(key) for key in _RUN_OPTIONS if key in kwargs}
-        batch = self.to_tokens(inputs, **kwargs)
-        self._require_room(wanted, len(batch) * (1 + incl_bwd), batch.n_tokens, device)
-        keep = keeper(device, remove_batch_dim, pos_slice)
-        cache: dict[str, Tensor] = {}
-        in_graph: dict[str, Tensor] = {}
-
-        def save(activation: Tensor, hook: Point) -> None:
-            cache[hook.name] = keep(activation, hook)
-            if incl_bwd:
-                in_graph[hook.name] = activation.requires_grad_()
-
-        with (
-            self.hooks([*fwd_hooks, *((name, save) for name in wanted)]),
-            self._all_firing(fwd_hooks),
-            torch.set_grad_enabled(incl_bwd or torch.is_grad_enabled()),
-        ):
-            output = self(batch, **run_options)
-            # Only names that were spelt out must all be reached by a partial run.
-            spelt_out = names_filter is not None and not callable(names_filter)
-            _require_fired(wanted if spelt_out or not cache else [], cache)
-            if metric is not None:
-                gradients = gradients_of(metric(output), in_graph)
-                cache |= {
-                    f"{name}_grad": keep(g, self.hook_dict[name]) for name, g in gradients.items()
-                }
-                output = output.detach()
-        return output, self.cache_type(cache, self, batch, not remove_batch_dim)
-
-    def get_caching_hooks(
-        self,
-        names_filter: NamesFilter = None,
-        incl_bwd: bool = False,
-        device: Device = None,
-        remove_batch_dim: bool = False,
-        cache: dict[str, Tensor] | None = None,
-        pos_slice: Slice | SliceInput = None,
-    ) -> tuple[dict[str, Tensor], list[tuple[str, HookFn]], list[tuple[str, HookFn]]]:
-        """A dict, and the forward and backward hooks that fill it."""
-        store = {} if cache is None else cache
-        keep = keeper(device, remove_batch_dim, pos_slice)
-
-        def savers(suffix: str) -> list[tuple[str, HookFn]]:
-            def save(tensor: Tensor, hook: Point) -> None:
-                store[hook.name + suffix] = keep(tensor, hook)
-
-            return [(name, save) for name in self.hook_names(names_filter)]
-
-        return store, savers(""), savers("_grad") if incl_bwd else []
-
-    def add_caching_hooks(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
-        """Cache every later run into the returned dict, until `reset_hooks`."""
-        cache, forward, backward = self.get_caching_hooks(*args, **kwargs)
-        with self.hooks(forward, backward, reset_hooks_end=False):
-            return cache
-
-    def run_with_saes(self, inputs: Any, saes: SAEs, **kwargs: Any) -> OutputT:
-        """One run with SAEs attached. Takes the options of `saes` and of `forward`."""
-        with self.saes(saes, **_sae_options(kwargs)):
-            return self(inputs, **kwargs)
-
-    def run_with_hooks_with_saes(self, inputs: Any, saes: SAEs, **kwargs: Any) -> OutputT:
-        with self.saes(saes, **_sae_options(kwargs)):
-            return self.run_with_hooks(inputs, **kwargs)
-
-    def run_with_cache_with_saes(
-        self, inputs: Any, saes: SAEs, **kwargs: Any
-    ) -> tuple[OutputT, Cache]:
-        with self.saes(saes, **_sae_options(kwargs)):
-            return self.run_with_cache(inputs, **kwargs)
-
-    @contextmanager
-    def _all_firing(self, hooks: Sequence[Hook]) -> Iterator[None]:
-        places = [hook.hook_name if isinstance(hook, Edit) else hook[0] for hook in hooks]
-        fired: set[str] = set()
-        witnesses = self._resolved([(at, lambda _, hook: fired.add(hook.name)) for at in places])
-        with self.hooks(witnesses):
-            yield
-        _require_fired([name for name, _ in witnesses], fired)
-
-    def _resolved(self, hooks: Sequence[Hook]) -> list[tuple[str, HookFn]]:
-        pairs = [(hook.hook_name, hook) if isinstance(hook, Edit) else hook for hook in hooks]
-        for fingerprint in {edit.fingerprint for edit in _edits_among(hooks)}:
-            self.check_fingerprint(fingerprint, "This edit")
-        return [
-            (name, fn)
-            for where, fn in pairs
-            for name in self.hook_names(where if callable(where) else [where])
-        ]
-
-    def _require_room(
-        self, hook_names: list[str], n_rows: int, n_tokens: int, device: Device
-    ) -> None:
-        per_row = sum(self.hook_dict[name].numel(n_tokens) for name in hook_names)
+        call, hooked = self._call_with(fwd_hooks, options)
+        request, wanted = _Request.taken_from(options), call.select(names_filter)
+        batch, keeping = self.to_tokens(inputs, **options), CacheOptions(device, pos_slice)
+        per_row = sum(math.prod(point.shape(batch.n_tokens)) for point in wanted)
         require_memory(
-            n_rows * per_row * self.dtype.itemsize,
-            f"A cache of {len(hook_names)} hook points for {n_rows:,} rows",
+            len(batch) * (1 + incl_bwd) * per_row * self.dtype.itemsize,
+            f"A cache of {len(wanted)} hook points for {len(batch):,} positions",
             "Name fewer with names_filter=, or run the positions in batches.",
             torch.device(device or self.device),
         )
+        recorded, watcher = Joiner(len(batch)), Watcher()
 
+        def record(activation: Tensor, point: Point) -> Tensor:
+            recorded.add({point.name: keeping.copy(activation, point)})
+            return watcher(activation, point) if incl_bwd else activation
 
-def gradients_of(scores: Tensor, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Gradients of the sum of some scores, which leave no `.grad` on anything."""
-    if not scores.requires_grad:
-        raise ValueError("This metric has no gradient. Use a smooth one, such as log_odds.")
-    gradients = torch.autograd.grad(scores.sum(), list(tensors.values()), materialize_grads=True)
-    return dict(zip(tensors, gradients, strict=True))
+        # Only names that were spelt out must all be reached by a partial run.
+        spelt_out = wanted if names_filter is not None and not callable(names_filter) else []
+        with torch.set_grad_enabled(incl_bwd or torch.is_grad_enabled()):
+            readers = dict.fromkeys(wanted, record)
+            output = self._run(call, batch, request, [*hooked, *spelt_out], readers)
+            kept = recorded.whole() or _never_reached(wanted)
+            if metric is not None:
+                gradients = watcher.gradients(metric(output)).items()
+                kept |= {f"{point.name}_grad": keeping.copy(x, point) for point, x in gradients}
+                output = output.detach()
+        cache = self.cache_type(kept, self, batch)
+        cache = cache.remove_batch_dim() if remove_batch_dim else cache
+        return output, cache if return_cache_object else cache.cache_dict  # type: ignore[return-value]
 
+    def run_with_saes(
+        self,
+        inputs: Inputs,
+        saes: SAEs,
+        *,
+        use_error_term: bool | None = None,
+        reset_saes_end: bool = True,
+        allow_other_model: bool = False,
+        **options: object,
+    ) -> OutputT:
+        """Run the model once with SAEs spliced in.
 
-def _edits_among(hooks: Sequence[Hook]) -> list[Edit]:
-    functions = (hook if isinstance(hook, Edit) else hook[1] for hook in hooks)
-    return [fn for fn in functions if isinstance(fn, Edit)]
+        Args:
+            inputs: The positions to run.
+            saes: An SAE or a transcoder, or several.
+            use_error_term: As for `add_sae`.
+            reset_saes_end: Pass `False` to leave the SAEs on the model afterwards.
+            allow_other_model: Whether to accept an SAE that was trained on other weights.
+            **options: Those of `forward`.
 
+        Returns:
+            What `forward` returns.
+        """
+        options |= {"use_error_term": use_error_term, "reset_saes_end": reset_saes_end}
+        options |= {"saes": saes, "allow_other_model": allow_other_model}
+        return self.run_with_hooks(inputs, **options)  # type: ignore[arg-type]
 
-def _sae_options(kwargs: dict[str, Any]) -> dict[str, Any]:
-    options = ("reset_saes_end", "use_error_term", "allow_other_model")
-    return {key: kwargs.pop(key) for key in options if key in kwargs}
+    def run_with_hooks_with_saes(self, inputs: Inputs, saes: SAEs, **options: object) -> OutputT:
+        """Run the model once with SAEs and hooks, which may be at the SAEs' own hook points.
 
+        Args:
+            inputs: The positions to run.
+            saes: An SAE or a transcoder, or several.
+            **options: Those of `run_with_hooks` and of `run_with_saes`.
 
-def _require_fired(hook_names: list[str], fired: set[str] | dict[str, Tensor]) -> None:
-    if missed := [name for name in hook_names if name not in fired]:
-        raise ValueError(
-            f"The run never reached {', '.join(missed)}. start_at skips everything before its hook "
-            "point, and stop_at ends the run just before its own."
+        Returns:
+            What `forward` returns.
+        """
+        return self.run_with_hooks(inputs, saes=saes, **options)  # type: ignore[arg-type]
+
+    def run_with_cache_with_saes(
+        self, inputs: Inputs, saes: SAEs, **options: object
+    ) -> tuple[OutputT, Cache]:
+        """Run the model once with SAEs, and keep its activations and theirs.
+
+        Args:
+            inputs: The positions to run.
+            saes: An SAE or a transcoder, or several.
+            **options: Those of `run_with_cache` and of `run_with_saes`.
+
+        Returns:
+            What `forward` returns, and the cache.
+        """
+        return self.run_with_cache(inputs, saes=saes, **options)  # type: ignore[arg-type]
+
+    def read_out(self, inputs: Inputs, stream: Float[Tensor, "batch ..."]) -> OutputT:
+        """Finish a run from any residual stream, as the logit lens does.
+
+        Args:
+            inputs: The positions that the stream is of.
+            stream: What to take for the last residual stream, after its hooks.
+
+        Returns:
+            The model's output.
+        """
+        call, last = self.new_call(), self.residual_streams[-1]
+        return self._run(
+            call.without_hooks_at(last), self.to_tokens(inputs), _Request(last, stream)
         )
+
+    def _logits(self, output: OutputT) -> Tensor:
+        return output.policy_logits
+
+    def _loss(self, output: OutputT, batch: BatchT) -> Float[Tensor, ""]:
+        raise NotImplementedError
+
+    def _call_with(
+        self, hooks: Sequence[Hook], options: dict[str, Any]
+    ) -> tuple[Call, list[Point]]:
+        """A call with these hooks and the SAEs among the options, and the hooks' points."""
+        saes, use_error_term = options.pop("saes", ()), options.pop("use_error_term", None)
+        allow_other_model, call = options.pop("allow_other_model", False), self.new_call()
+        for sae in each_sae(saes):
+            call = call.with_sae(sae, use_error_term, allow_other_model)
+        if not options.pop("reset_saes_end", True):
+            self._attach(call)
+        hooked = call.with_hooks(hooks)
+        return hooked, [point for point, _ in hooked.hooks_since(call)]
+
+    def _run(
+        self,
+        call: Call,
+        batch: BatchT,
+        request: _Request,
+        must_fire: Collection[Point] = (),
+        readers: Mapping[Point, Action] | None = None,
+    ) -> Any:
+        if request.return_type not in ("output", "logits", "loss", "both", None):
+            raise ValueError(f"return_type={request.return_type!r} is not one of {ReturnType}.")
+        stages, given, silent = self._stages_for(call, batch, request), readers or {}, {*must_fire}
+
+        def read(activation: Tensor, point: Point) -> Tensor:
+            silent.discard(point)
+            return given[point](activation, point) if point in given else activation
+
+        x = None if request.activation is None else request.activation.to(self.device, self.dtype)
+        output = call.run(batch, stages, x, dict.fromkeys([*must_fire, *given], read))
+        if silent:
+            _never_reached(silent)
+        if request.return_type == "output" or stages.stop is not None:
+            return output
+        if request.return_type in ("logits", None):
+            return request.return_type and self._logits(output)
+        loss = self._loss(output, batch)
+        return loss if request.return_type == "loss" else (self._logits(output), loss)
+
+    def _stages_for(self, call: Call, batch: BatchT, request: _Request) -> slice:
+        if (request.start_at is None) != (request.activation is None):
+            raise ValueError("start_at and activation go together: where to resume, and with what.")
+        start = stop = None
+        if request.start_at is not None and request.activation is not None:
+            point = call.point(request.start_at)
+            axes = dict(
+                zip(
+                    ["batch", *point.sizes], [len(batch), *point.shape(batch.n_tokens)], strict=True
+                )
+            )
+            if request.activation.shape != tuple(axes.values()):
+                raise ValueError(
+                    f"{point.name} takes a tensor {axes}, not {tuple(request.activation.shape)}."
+                )
+            start = call.stage_of(point, batch)
+        if request.stop_at is not None:
+            stop = call.stage_of(call.point(request.stop_at), batch)
+        if (n_blocks := request.stop_at_layer) is not None:
+            if stop is not None:
+                raise ValueError("Give stop_at or stop_at_layer, not both.")
+            n_blocks += self.cfg.n_layers if n_blocks < 0 else 0
+            stream = ("resid_post", n_blocks - 1) if n_blocks > 0 else ("resid_pre", 0)
+            stop = call.stage_of(call.point(stream), batch) + (n_blocks > 0)
+        if start is not None and stop is not None and stop < start:
+            raise ValueError(f"The stop comes before start_at={request.start_at!r}.")
+        return slice(start, stop)
+
+
+def _never_reached(points: Collection[Point]) -> Any:
+    raise ValueError(
+        f"The run never reached {', '.join(sorted(point.name for point in points))}. start_at "
+        "skips everything before its hook point, and stop_at ends the run just before its own."
+    )

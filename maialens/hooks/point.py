@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import torch
 from einops import rearrange
@@ -10,17 +11,15 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from transformer_lens.hook_points import HookPoint, LensHandle
 
-from maialens.hooks.reuse import forgetting
+from maialens.hooks.axes import Axis
+from maialens.hooks.forward_pass import current_pass, within
 
-PLACE_AXES = ("token", "rank", "file")
-"""Axes that say where an activation is. The others make up the vector at that place."""
-
-SEQUENCE_AXES = ("token", "query", "key")
-"""Axes that are as long as the input, in a model whose inputs differ in length."""
+HookFn = Callable[..., Tensor | None]
+"""Called as `fn(activation, hook=point)`. It returns a new activation, or `None` to keep it."""
 
 
-def has_hooks(module: nn.Module) -> bool:
-    """Whether a module has hooks, added through TransformerLens or through torch itself."""
+def has_torch_hooks(module: nn.Module) -> bool:
+    """Whether a module has backward hooks, or hooks that were added through torch itself."""
     return bool(
         module._forward_hooks
         or module._forward_pre_hooks
@@ -30,65 +29,99 @@ def has_hooks(module: nn.Module) -> bool:
 
 
 class Point(HookPoint):
-    """Hooks here get a private copy of the activation, and must give back the same shape.
+    """A place in a network at which hooks act.
 
-    The copy is why an in-place hook cannot reach the inputs, the weights or a cache.
+    Each hook gets a private copy of the activation, so one that works in place cannot reach the
+    inputs, the weights or a cache. It must give back the same shape.
     """
 
     name: str
+    on_request: bool = False
+    """Whether a cache leaves this point out unless a filter asks for it."""
+    ratings_only: bool = False
+    """Whether the activation depends on the players' ratings and on nothing else."""
+    may_see_ratings: bool = False
+    """Whether a rating has entered the network by this point. The model's `setup` finds out."""
 
-    def __init__(self, **sizes: int) -> None:
+    def __init__(self, **axes: int | Axis) -> None:
         super().__init__()
-        self.sizes = sizes
-        """The length of each axis after the batch, by name; for tokens, the greatest."""
-        self.splice: Callable[[Tensor], Tensor] | None = None
-        """An attached SAE. It acts after the hooks, so that both take effect."""
+        self.axes = {name: a if isinstance(a, Axis) else Axis(a) for name, a in axes.items()}
+        """The axes after the batch, in order."""
+
+    def __call__(self, activation: Float[Tensor, "batch *axes"]) -> Float[Tensor, "batch *axes"]:
+        if forward_pass := current_pass():
+            for action in forward_pass.actions.get(self.name, ()):
+                activation = action(activation, self)
+        else:
+            for fn in self.own_hooks:
+                activation = self.apply_hook(fn, activation)
+        return activation
 
     @property
     def hooked(self) -> bool:
-        return self.splice is not None or has_hooks(self)
+        """Whether anything acts here just now. If not, a layer need not compute the activation."""
+        forward_pass = current_pass()
+        return self.name in forward_pass.actions if forward_pass else bool(self.own_hooks)
 
-    def __call__(self, activation: Float[Tensor, "batch *axes"]) -> Float[Tensor, "batch *axes"]:
-        if has_hooks(self):
-            # Weights are frozen, so nothing upstream need have asked for a gradient.
-            if self._backward_hooks and not activation.requires_grad:
-                activation = activation.detach().requires_grad_()
-            with forgetting():
-                result = super().__call__(activation.clone(memory_format=torch.contiguous_format))
-            activation = self._checked(result, activation).to(activation)
-        return activation if self.splice is None else self.splice(activation)
+    @property
+    def own_hooks(self) -> list[HookFn]:
+        """The hooks that the user has put on this point, which act in every call."""
+        added = [handle.user_hook for handle in self.fwd_hooks if handle.user_hook is not None]
+        return [*added, _through_torch] if has_torch_hooks(self) else added
 
-    def remove(self, handle: LensHandle) -> None:
-        """Remove one hook, and no other."""
-        handle.hook.remove()
-        self.fwd_hooks = [other for other in self.fwd_hooks if other is not handle]
-        self.bwd_hooks = [other for other in self.bwd_hooks if other is not handle]
+    def apply_hook(self, fn: HookFn, activation: Tensor) -> Tensor:
+        given = activation.clone(memory_format=torch.contiguous_format)
+        # Outside the pass, so that a hook may itself call the model or one of its layers.
+        result = within(None, lambda: fn(given, hook=self))
+        if result is None:
+            return given
+        if isinstance(result, Tensor) and result.shape == given.shape:
+            return result.to(given)
+        got = f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else repr(result)
+        axes = dict(zip(("batch", *self.sizes), given.shape, strict=True))
+        raise ValueError(f"A hook at {self.name} returned {got}. Return None, or a tensor {axes}.")
 
-    def axis(self, name: str) -> int:
-        if name not in self.sizes:
-            raise ValueError(f"{self.name} has no axis {name!r}. It has: {', '.join(self.sizes)}.")
-        return 1 + list(self.sizes).index(name)
+    def add_hook(  # type: ignore[override]
+        self,
+        hook: HookFn,
+        dir: Literal["fwd", "bwd"] = "fwd",
+        is_permanent: bool = False,
+        level: int | None = None,
+        prepend: bool = False,
+    ) -> LensHandle:
+        if dir != "fwd":
+            return super().add_hook(hook, dir, is_permanent, level, prepend)  # type: ignore[arg-type]
+        # The list is the only record, so that `reset_hooks` finds whatever an interrupt left.
+        handle = LensHandle(_Removal(self), is_permanent, level, hook)  # type: ignore[arg-type]
+        self.fwd_hooks.insert(0 if prepend else len(self.fwd_hooks), handle)
+        return handle
 
-    def sizes_for(self, n_tokens: int) -> dict[str, int]:
-        """`sizes`, in a run on so many tokens."""
-        return self.sizes | {axis: n_tokens for axis in SEQUENCE_AXES if axis in self.sizes}
-
-    def numel(self, n_tokens: int) -> int:
-        """How many numbers one row has here."""
-        return math.prod(self.sizes_for(n_tokens).values())
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The length of each of the tensor's dimensions after the batch, by name."""
+        return self._dimensions("place", "unit", "dimension")
 
     @property
     def places(self) -> dict[str, int]:
-        return {axis: size for axis, size in self.sizes.items() if axis in PLACE_AXES}
-
-    @property
-    def _within_a_place(self) -> dict[str, int]:
-        return {axis: size for axis, size in self.sizes.items() if axis not in PLACE_AXES}
+        """Those of `sizes` that say where a vector is: tokens, or ranks and files."""
+        return self._dimensions("place")
 
     @property
     def width(self) -> int:
         """The length of the vector at one place."""
-        return math.prod(self._within_a_place.values())
+        return math.prod(self._dimensions("unit", "dimension").values())
+
+    def shape(self, n_tokens: int) -> tuple[int, ...]:
+        """The shape of one position's activation, in a run on so many tokens."""
+        by_axis = (axis.parts.values() or [axis.length(n_tokens)] for axis in self.axes.values())
+        return tuple(size for sizes in by_axis for size in sizes)
+
+    def axis(self, name: str) -> int:
+        """Which of the tensor's dimensions has this name, counting the batch."""
+        if name not in self.sizes:
+            known = ", ".join(self.axes | self.sizes)
+            raise ValueError(f"{self.name} has no axis {name!r}. It has: {known}.")
+        return 1 + list(self.sizes).index(name)
 
     def to_vectors(
         self, activation: Float[Tensor, "batch ..."], pooled: bool
@@ -103,16 +136,37 @@ class Point(HookPoint):
         """Vectors in the activation's layout. One for each row broadcasts to all of its places."""
         if vectors.ndim == 2:
             vectors = vectors.reshape(len(vectors), *[1] * len(self.places), -1)
-        return rearrange(vectors, " -> ".join(reversed(self._layouts)), **self._within_a_place)
+        inner = self._dimensions("unit", "dimension")
+        return rearrange(vectors, " -> ".join(reversed(self._layouts)), **inner)
+
+    def _dimensions(self, *roles: str) -> dict[str, int]:
+        chosen = (a.parts or {name: a.size} for name, a in self.axes.items() if a.role in roles)
+        return {name: size for sizes in chosen for name, size in sizes.items()}
 
     @property
     def _layouts(self) -> tuple[str, str]:
-        inner = " ".join(self._within_a_place)
+        inner = " ".join(self._dimensions("unit", "dimension"))
         return f"batch {' '.join(self.sizes)}", f"batch {' '.join(self.places)} ({inner})"
 
-    def _checked(self, result: Any, activation: Tensor) -> Tensor:
-        if isinstance(result, Tensor) and result.shape == activation.shape:
-            return result
-        got = f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else repr(result)
-        axes = dict(zip(("batch", *self.sizes), activation.shape, strict=True))
-        raise ValueError(f"A hook at {self.name} returned {got}. Return None, or a tensor {axes}.")
+
+def of_ratings(point: Point) -> Point:
+    """The point, declared to be one at which the ratings enter the network."""
+    point.ratings_only = True
+    return point
+
+
+def _through_torch(activation: Tensor, hook: Point) -> Any:
+    # Weights are frozen, so nothing upstream need have asked for a gradient.
+    if hook._backward_hooks and not activation.requires_grad:
+        activation = activation.requires_grad_().clone()
+    return nn.Module.__call__(hook, activation)
+
+
+@dataclass(eq=False)
+class _Removal:
+    """What TransformerLens expects at `handle.hook`."""
+
+    point: Point
+
+    def remove(self) -> None:
+        self.point.fwd_hooks = [h for h in self.point.fwd_hooks if h.hook is not self]

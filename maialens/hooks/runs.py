@@ -1,234 +1,257 @@
-"""Many edited runs of one batch, for little more than the cost of what the edits change.
+"""Many edited runs of the same positions, for little more than the cost of what edits change.
 
-1. The model is cut at the last point before a set of edits, and the part before it runs once.
-2. The rest runs for each set, in pieces of bounded size. A small batch is repeated, so that
-   several sets share one pass.
-3. Layers between the cut and an edit remember their first product (`hooks/reuse.py`).
+An analysis takes its positions a chunk at a time, and makes all of its runs on one chunk before it
+goes on to the next, so its memory does not grow with their number. Within a chunk:
 
-Hooks and SAEs that are already on the model take effect in both parts.
+1. The unedited run is made once, and keeps the activation that arrives at each cut.
+2. An edited run resumes from the last cut before its first edit.
+3. If the chunk is small, several edited runs are stacked into one forward pass.
+
+Whatever is shared comes from the unedited run, so no edited run depends on another.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
-from itertools import groupby, islice
-from typing import Any, Generic, Self
+from functools import cached_property, lru_cache
+from itertools import groupby, islice, pairwise
+from typing import Any, Self
 
-import numpy as np
 import torch
-from jaxtyping import Int
-from torch import Tensor, nn
+from torch import Tensor
 
+from maialens.hooks.call import Call
+from maialens.hooks.contract import Batch, Joinable, Joiner, join
 from maialens.hooks.edits import Edit, Edits, as_list
-from maialens.hooks.model import HookedModel, HookFn, gradients_of
-from maialens.hooks.names import HookName
+from maialens.hooks.forward_pass import CleanProducts
 from maialens.hooks.point import Point
-from maialens.hooks.reuse import Memory
-from maialens.hooks.staged import BatchT, OutputT
-from maialens.memory import require_memory
-
-_MOST_ROWS_REMEMBERED = 1024
+from maialens.hooks.saes import SAE
+from maialens.progress import progress_bar
 
 
-class Runs(Generic[BatchT, OutputT]):
-    """Valid for as long as the model's weights, hooks and SAEs stay as they are."""
+class Runs:
+    """The runs of one chunk. They are valid for as long as the weights stay as they are."""
 
     def __init__(
-        self,
-        model: HookedModel[BatchT, OutputT],
-        inputs: Any,
-        given: Mapping[str, Tensor] | None = None,
+        self, call: Call, batch: Any, rows: slice = slice(None), n_rows: int | None = None
     ) -> None:
-        """`given` holds activations that arrive at cuts, if the caller has some already."""
-        self.model = model
-        self.batch = model.to_tokens(inputs)
-        self._cuts = list(model.cuts(self.batch))
-        self._given = dict(given or {})
-        # Besides those, only the latest prefix is kept, so memory does not grow with the grid.
-        self._known = self._given
-        self._fingerprints: set[str | None] = set()
-        self._memory = Memory()
+        self.call, self.model, self.batch = call, call.model, batch
+        self.rows, self.n_rows = rows, n_rows or len(batch)
+        """Which rows these are, of a whole batch of how many."""
+        self._cuts = call.cuts(batch)
+        self._arrived: dict[Point, Tensor] = {}
 
-    @cached_property
-    def clean(self) -> OutputT:
-        return self.run([])
+    def of(self, whole: Batch) -> Self:
+        """Runs of the same rows of another batch."""
+        return type(self)(self.call, whole[self.rows], self.rows, self.n_rows)
 
-    def run(self, edits: Edits) -> OutputT:
-        return next(self.run_each([edits]))
-
-    def run_each(self, edit_sets: Iterable[Edits]) -> Iterator[OutputT]:
-        """The output under each set of edits, in order."""
-        self.batch.check_scorable()
-        room = 0 if self.model.is_observed else self.model.batch_size // len(self.batch)
-
-        def shareable(edits: list[Edit]) -> tuple[str, set[int]]:
-            return self._cut_for(edits), {id(edit.sae) for edit in edits}
-
-        for (cut, _), sets in groupby(map(self._checked, edit_sets), shareable):
-            memory = None
-            while group := list(islice(sets, max(1, room))):
-                memory = memory or self._memory_for(cut, group[0])
-                if len(group) > 1:
-                    yield from self._run_together(cut, group, memory)
-                else:
-                    slices = self._row_slices()
-                    parts = [self._run_rows(cut, group[0], rows, memory=memory) for rows in slices]
-                    yield parts[0] if len(parts) == 1 else type(parts[0]).concat(parts)
-
-    def alike(self, inputs: Any) -> Self:
-        """Runs of inputs that are the same as these up to the `given` cuts."""
-        other = type(self)(self.model, inputs, self._given)
-        other._fingerprints, other._memory = self._fingerprints, self._memory
+    def rerated(self, batch: Batch) -> Self:
+        """Runs of this chunk at other ratings, which share the work that no rating reaches."""
+        other = type(self)(self.call, batch, self.rows, self.n_rows)
+        if self.model.fast_paths:
+            self._arriving_at([cut for cut in self._cuts if not cut.may_see_ratings][-1])
+            other._arrived = {c: x for c, x in self._arrived.items() if not c.may_see_ratings}
         return other
 
-    def remember(self, layers: Iterable[nn.Module]) -> None:
-        """Let these layers reuse their work, here and in runs that are `alike`."""
-        # A hook may run the model itself, or change its weights.
-        if len(self.batch) <= _MOST_ROWS_REMEMBERED and not self.model.is_observed:
-            self._memory = Memory(layers)
+    @cached_property
+    def clean(self) -> Any:
+        """The unedited output."""
+        self.batch.check_scorable()
+        with torch.no_grad():
+            # A chunk keeps every cut on the way. A larger batch keeps only the latest that it used.
+            last = [*self._cuts][-1] if self._keeps_every_cut else self._latest_known(None)
+            return self._resume(self.call, last)
 
-    def top_index(self) -> Int[Tensor, " batch"]:
-        """The unedited top moves, without holding on to whole outputs."""
-        cut = self._cut_for([])
-        return torch.cat([self._run_rows(cut, [], rows).top_index for rows in self._row_slices()])
+    def run(self, edits: Edits) -> Any:
+        """The output under some edits."""
+        call, edited = self._with(edits)
+        return self._resume(call, self._cut_before(call, edited))
 
-    def subset(self, rows: Int[np.ndarray, " n"], edit: Edit) -> Self:
-        """Runs of some rows, which take whatever comes before an edit from these."""
-        cut = self._cut_for(self._checked(edit))
-        return type(self)(self.model, self.batch[rows], {cut: self._arriving_at(cut)[rows]})
+    def run_each(self, edit_sets: Iterable[Edits]) -> Iterator[Any]:
+        """The output under each set of edits, in order."""
+        if not self.model.fast_paths or self.call.hooks or self.call.needs_whole_batch:
+            yield from map(self.run, edit_sets)
+            return
 
+        @lru_cache(1)
+        def attached(saes: frozenset[SAE]) -> Call:
+            call = self.call
+            for sae in saes:
+                call, _ = call.with_features_of(sae, allow_other_model=True)
+            return call
+
+        def start(edits: list[Edit]) -> tuple[Call, Point]:
+            call = attached(frozenset(edit.sae for edit in edits if edit.sae is not None))
+            return call, self._cut_before(
+                call, [point for point, _ in call.with_hooks(edits).hooks]
+            )
+
+        for (call, cut), alike in groupby(map(as_list, edit_sets), start):
+            clean = CleanProducts(len(self.batch))
+            room = call.chunk_size(self.batch.n_tokens) // len(self.batch)
+            while stack := list(islice(alike, max(room, 1))):
+                yield from self._stacked(call, cut, stack, clean) if room else map(self.run, stack)
+
+    @torch.no_grad()
     def activations(
         self,
-        hook_names: Sequence[HookName],
+        points: Sequence[Point],
         edits: Edits = (),
         read: Callable[[Tensor, Point], Tensor] = lambda activation, _: activation,
-    ) -> dict[str, Tensor]:
+    ) -> dict[Point, Tensor]:
         """What `read` makes of the activations at some hook points, running no further."""
-        edits, wanted = self._checked(edits), self.model.hook_names(list(hook_names))
-        start, last = self._cut_for(edits, *wanted), max(map(self.model.place_of, wanted))
-        stop = next((cut for cut in self._cuts if self.model.place_of(cut) > last), None)
-        parts: dict[str, list[Tensor]] = {name: [] for name in wanted}
+        call, edited = self._with(edits)
+        found = {point: Joiner(len(self.batch)) for point in points}
 
-        def save(activation: Tensor, hook: Point) -> None:
-            parts[hook.name].append(read(activation, hook).detach())
+        def save(activation: Tensor, point: Point) -> Tensor:
+            found[point].add(read(activation, point))
+            return activation
 
-        for rows in self._row_slices():
-            self._run_rows(start, edits, rows, [(name, save) for name in wanted], stop)
-        return {name: torch.cat(pieces) for name, pieces in parts.items()}
+        last = max(map(call.order, points))
+        stop = next((i for cut, i in self._cuts.items() if call.order(cut) > last), None)
+        cut = self._cut_before(call, [*edited, *points])
+        self._resume(call, cut, stop, readers=dict.fromkeys(points, save))
+        return {point: joiner.whole() for point, joiner in found.items()}
+
+    def activation(self, point: Point) -> Tensor:
+        return self.activations([point])[point]
 
     def gradients(
-        self, hook_names: Sequence[HookName], score: Callable[[OutputT], Tensor], edits: Edits = ()
-    ) -> dict[str, Tensor]:
+        self, points: Sequence[Point], score: Callable[[Any], Tensor], edits: Edits = ()
+    ) -> dict[Point, Tensor]:
         """The gradient of each row's score at some hook points."""
-        edits, wanted = self._checked(edits), self.model.hook_names(list(hook_names))
-        # The score sees the whole batch, as everywhere; only the backward passes go piece by piece.
-        output = self.run(edits) if edits else self.clean
-        leaves = {
-            name: value.detach().requires_grad_()
-            for name, value in vars(output).items()
-            if isinstance(value, Tensor) and value.is_floating_point()
-        }
+        call, edited = self._with(edits)
+        cut, watcher = self._cut_before(call, [*edited, *points]), Watcher()
+        self._arriving_at(cut)
         with torch.enable_grad():
-            scores = score(replace(output, **leaves))
-            slopes = gradients_of(scores, leaves)
-        if not edits and all((x.abs() < 1e-6).all() for x in (scores, *slopes.values())):
-            raise ValueError(
-                "The metric is flat at this run, as KL is at its own reference, so its gradient "
-                "is only rounding error. Use log_odds, or integrated gradients (steps=)."
-            )
+            output = self._resume(call, cut, readers=dict.fromkeys(points, watcher))
+            return watcher.gradients(score(output))
 
-        def piece(rows: slice) -> dict[str, Tensor]:
-            held: dict[str, Tensor] = {}
-
-            def hold(activation: Tensor, hook: Point) -> None:
-                held[hook.name] = activation.requires_grad_()
-
-            with torch.enable_grad():
-                cut = self._cut_for(edits, *wanted)
-                part = self._run_rows(cut, edits, rows, [(name, hold) for name in wanted])
-                terms = [(getattr(part, key) * slope[rows]).sum() for key, slope in slopes.items()]
-                return gradients_of(torch.stack(terms), held)
-
-        pieces = [piece(rows) for rows in self._row_slices()]
-        return {name: torch.cat([piece[name] for piece in pieces]) for name in wanted}
-
-    def _arriving_at(self, cut: str) -> Tensor:
-        """The unedited activation that arrives at a cut, from the nearest that is known."""
-        if cut not in self._known:
-            size = len(self.batch) * self.model.point(cut).numel(self.batch.n_tokens)
-            what, way_out = f"The activations at {cut}", "Use fewer positions at a time."
-            require_memory(2 * size * self.model.dtype.itemsize, what, way_out, self.model.device)
-            earlier = [name for name in self._cuts[: self._cuts.index(cut)] if name in self._known]
-            start = (
-                {"start_at": earlier[-1], "activation": self._known[earlier[-1]]} if earlier else {}
-            )
-            self._known = self._given | {cut: self.model(self.batch, stop_at=cut, **start).detach()}
-        return self._known[cut]
-
-    def _run_rows(
-        self,
-        cut: str,
-        edits: list[Edit],
-        rows: slice,
-        extra: Sequence[tuple[str, HookFn]] = (),
-        stop: str | None = None,
-        memory: Memory | None = None,
-    ) -> Any:
-        arriving, numbers = self._arriving_at(cut)[rows], range(len(self.batch))[rows]
-        with (
-            self.model.hooks([*(edit.for_rows(rows) for edit in edits), *extra]),
-            self._memory.of(numbers),
-            (memory or Memory()).of(numbers),
-        ):
-            return self.model(self.batch[rows], start_at=cut, activation=arriving, stop_at=stop)
-
-    def _run_together(self, cut: str, group: list[list[Edit]], memory: Memory) -> Iterator[OutputT]:
+    def _stacked(
+        self, call: Call, cut: Point, stack: list[list[Edit]], clean: CleanProducts
+    ) -> Iterator[Any]:
+        """Several sets of edits in one pass, each on a copy of the rows."""
         n_rows = len(self.batch)
-        repeated = torch.arange(n_rows).repeat(len(group))
-        slices = [slice(i * n_rows, (i + 1) * n_rows) for i in range(len(group))]
+        slices = [slice(i * n_rows, (i + 1) * n_rows) for i in range(len(stack))]
+        changed = torch.zeros(len(stack) * n_rows, dtype=torch.bool, device=self.model.device)
+        planned: dict[Point, list[tuple[slice, Edit]]] = defaultdict(list)
+        for rows, edits in zip(slices, stack, strict=True):
+            for edit in edits:
+                planned[call.point(edit.hook_name)].append((rows, edit))
 
         def apply(activation: Tensor, hook: Point) -> None:
-            for rows, edits in zip(slices, group, strict=True):
-                for edit in edits:
-                    if edit.hook_name == hook.name:
-                        activation[rows] = edit(activation[rows], hook)
+            for rows, edit in planned[hook]:
+                edited = edit(activation[rows].clone(), hook, self.batch)
+                changed[rows] |= (edited != activation[rows]).flatten(1).any(1).to(changed.device)
+                activation[rows] = edited
 
-        arriving = self._arriving_at(cut)[repeated]
-        hooks = [(name, apply) for name in {edit.hook_name for edits in group for edit in edits}]
-        with self.model.saes_of(group[0]), self.model.hooks(hooks), memory.of(range(n_rows)):
-            output = self.model(self.batch[repeated], start_at=cut, activation=arriving)
-        return (output[rows] for rows in slices)
+        batch, arriving = self.batch, self._arriving_at(cut)
+        if len(stack) > 1:
+            copies = torch.arange(n_rows).repeat(len(stack))
+            batch, arriving = batch[copies], arriving[copies]
+        call = replace(call, hooks=tuple((point, apply) for point in planned))
+        output = call.run(batch, slice(self._cuts[cut], None), arriving, clean=clean)
+        # A larger pass rounds differently, which must not pass for the effect of an idle edit.
+        return (_where(changed[rows], output[rows], self.clean) for rows in slices)
 
-    def _memory_for(self, cut: str, edits: list[Edit]) -> Memory:
-        """For the layers that stand between the cut and the first edit, or beside it."""
-        if not edits or len(self.batch) > _MOST_ROWS_REMEMBERED or self.model.is_observed:
-            return Memory()
-        first = min(edits, key=lambda edit: self.model.place_of(str(edit.hook_name)))
-        if first.sae is not None:
-            return Memory([first.sae])
-        owner = str(first.hook_name).split(".hook_sae_")[0].rpartition(".")[0]
-        at_cut = self.model.place_of(str(first.hook_name)) == self.model.place_of(cut)
-        return Memory(self.model.get_submodule(owner).modules() if owner and not at_cut else ())
+    def _with(self, edits: Edits) -> tuple[Call, list[Point]]:
+        """The call with some edits, and the hook points at which they act."""
+        call = self.call.with_hooks(as_list(edits))
+        return call, [point for point, _ in call.hooks_since(self.call)]
 
-    def _checked(self, edits: Edits) -> list[Edit]:
-        """The edits under their full hook names. The weights are slow to hash, so only once."""
-        checked = []
-        for edit in as_list(edits):
-            edit.check_rows(len(self.batch))
-            if edit.fingerprint not in self._fingerprints:
-                self.model.check_fingerprint(edit.fingerprint, "This edit")
-                self._fingerprints.add(edit.fingerprint)
-            name = self.model.point(edit.hook_name).name if edit.sae is None else edit.hook_name
-            checked.append(replace(edit, hook_name=name, fingerprint=None))
-        return checked
+    def _cut_before(self, call: Call, points: Sequence[Point]) -> Point:
+        """The last cut from which a run reaches all these points, and all that their SAEs read."""
+        needed = [*points, *(s.reads for s in call.splices if s not in self.call.splices)]
+        first = min(map(call.order, needed), default=len(call.points))
+        cuts = [cut for cut in self._cuts if call.order(cut) <= first] or [*self._cuts][:1]
+        return cuts[-1 if self.model.fast_paths else 0]
 
-    def _cut_for(self, edits: list[Edit], *also: str) -> str:
-        """The last cut that is not after any of these hook points; without any, the last known."""
-        touched = [*(str(edit.hook_name) for edit in edits), *also]
-        if not touched:
-            return max(self._known, key=self._cuts.index, default=self._cuts[0])
-        first = min(map(self.model.place_of, touched))
-        return [cut for cut in self._cuts if self.model.place_of(cut) <= first][-1]
+    def _resume(self, call: Call, cut: Point, stop: int | None = None, **options: Any) -> Any:
+        stages = slice(self._cuts[cut], stop)
+        return call.run(self.batch, stages, self._arriving_at(cut), **options)
 
-    def _row_slices(self) -> list[slice]:
-        return self.model.row_slices(len(self.batch))
+    @torch.no_grad()
+    def _arriving_at(self, cut: Point) -> Tensor:
+        """The unedited activation that arrives at a cut, before the hooks there."""
+        if not self._arrived:
+            first, index = next(iter(self._cuts.items()))
+            self._arrived[first] = self.call.run(self.batch, slice(index))
+        if cut not in self._arrived:
+            known = self._latest_known(cut)
+            between = [c for c, i in self._cuts.items() if self._cuts[known] < i < self._cuts[cut]]
+            for start, stop in pairwise([known, *between * self._keeps_every_cut, cut]):
+                stages = slice(self._cuts[start], self._cuts[stop])
+                self._arrived[stop] = self.call.run(self.batch, stages, self._arrived[start])
+            if not self._keeps_every_cut:
+                first = next(iter(self._cuts))
+                self._arrived = {c: self._arrived[c] for c in (first, cut)}
+        return self._arrived[cut]
+
+    def _latest_known(self, before: Point | None) -> Point:
+        limit = self._cuts[before] if before else max(self._cuts.values())
+        known = [c for c, i in self._cuts.items() if c in self._arrived and i <= limit]
+        return known[-1] if known else next(iter(self._cuts))
+
+    @property
+    def _keeps_every_cut(self) -> bool:
+        return self.model.fast_paths and len(self.batch) <= self.model.batch_size
+
+
+def each_chunk(call: Call, batch: Batch, whole: bool = False) -> Iterator[Runs]:
+    """The runs of each chunk of a batch in turn. With `whole`, the batch is one chunk."""
+    with progress_bar("Running", len(batch), "position") as bar:
+        for narrowed, rows in call.chunks(batch, whole):
+            yield Runs(narrowed, batch[rows], rows, len(batch))
+            bar.update(len(range(len(batch))[rows]))
+
+
+@torch.no_grad()
+def by_chunk(
+    call: Call, batch: Batch, work: Callable[[Runs], Joinable], whole: bool = False
+) -> Joinable:
+    """What `work` makes of each chunk of a batch, joined."""
+
+    def piece(runs: Runs) -> Joinable:
+        try:
+            return work(runs)
+        except ValueError as error:
+            if runs.rows.start:
+                error.add_note(f"Positions in this message count from position {runs.rows.start}.")
+            raise
+
+    return join(map(piece, each_chunk(call, batch, whole)), len(batch))
+
+
+class Watcher:
+    """A reader that keeps hook points in the graph, to take gradients with respect to them."""
+
+    def __init__(self) -> None:
+        self._watched: dict[Point, list[Tensor]] = defaultdict(list)
+
+    def __call__(self, activation: Tensor, point: Point) -> Tensor:
+        # A copy, so that paths which go around this point are not counted.
+        self._watched[point].append(activation.clone().requires_grad_())
+        return self._watched[point][-1]
+
+    def gradients(self, scores: Tensor) -> dict[Point, Tensor]:
+        """The gradients of the scores' sum, which leave no `.grad` on anything."""
+        if not scores.requires_grad:
+            raise ValueError("This metric has no gradient. Use a smooth one, such as log_odds.")
+        tensors = [tensor for chunks in self._watched.values() for tensor in chunks]
+        found = iter(torch.autograd.grad(scores.sum(), tensors, materialize_grads=True))
+        return {
+            point: join(islice(found, len(chunks)), sum(map(len, chunks)))
+            for point, chunks in self._watched.items()
+        }
+
+
+def _where(changed: Tensor, output: Any, clean: Any) -> Any:
+    """The output, with the unedited one in the rows that no edit changed."""
+    if changed.all():
+        return output
+    mixed = {
+        name: value.where(changed.view(-1, *[1] * (value.ndim - 1)), getattr(clean, name))
+        for name, value in vars(output).items()
+        if isinstance(value, Tensor)
+    }
+    return replace(output, **mixed)

@@ -1,6 +1,7 @@
 """A pre-norm transformer block, with TransformerLens's classic hook points and weight names."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Protocol
 
 import torch
 import torch.nn.functional as F
@@ -9,19 +10,47 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from transformer_lens import FactoredMatrix
 
-from maialens.hooks.layers import LayerNorm
+from maialens.hooks.axes import Axis, attention_axes, units
+from maialens.hooks.layers import LayerNorm, Linear
 from maialens.hooks.point import Point
-from maialens.hooks.reuse import Linear
+from maialens.hooks.read_only import read_only
 from maialens.hooks.staged import Stage
 
 Stream = Float[Tensor, "batch token d_model"]
 ByHead = Float[Tensor, "batch token head d_head"]
-Config = Any
-"""A model's config, with TransformerLens's names: `n_ctx`, `d_model`, `n_heads`, and so on."""
+HeadInputs = Mapping[str, Float[Tensor, "batch token head d_model"]]
+"""For `"q"`, `"k"` or `"v"`: how hooks have changed the normalised stream that each head reads."""
+
+
+class Config(Protocol):
+    """A transformer's sizes, under TransformerLens's names."""
+
+    @property
+    def tokens(self) -> Mapping[str, Axis]:
+        """The one axis along which the stream has its places, such as `token` or `square`."""
+
+    @property
+    def d_model(self) -> int: ...
+    @property
+    def n_heads(self) -> int: ...
+    @property
+    def d_head(self) -> int: ...
+    @property
+    def d_mlp(self) -> int: ...
+    @property
+    def normalization_type(self) -> str: ...
+
+
+def stream_point(cfg: Config) -> Point:
+    return Point(**cfg.tokens, d_model=cfg.d_model)
 
 
 def head_point(cfg: Config) -> Point:
-    return Point(token=cfg.n_ctx, head=cfg.n_heads, d_head=cfg.d_head)
+    return Point(**cfg.tokens, head=units(cfg.n_heads), d_head=cfg.d_head)
+
+
+def stream_point_by_head(cfg: Config) -> Point:
+    return Point(**cfg.tokens, head=units(cfg.n_heads), d_model=cfg.d_model)
 
 
 def residual_streams(n_layers: int) -> list[str]:
@@ -34,26 +63,33 @@ class Attention(nn.Module):
     def __init__(self, cfg: Config, *, bias: bool, causal: bool) -> None:
         super().__init__()
         self.n_heads, self.d_head, self.causal = cfg.n_heads, cfg.d_head, causal
-        d_heads = cfg.n_heads * cfg.d_head
+        d_heads, between_tokens = cfg.n_heads * cfg.d_head, attention_axes(*cfg.tokens.values())
         self.qkv = Linear(cfg.d_model, 3 * d_heads, bias=bias)
         self.define_queries(cfg)
         self.out = Linear(d_heads, cfg.d_model)
         self.hook_q = head_point(cfg)
         self.hook_k = head_point(cfg)
         self.hook_v = head_point(cfg)
-        self.hook_attn_scores = Point(head=cfg.n_heads, query=cfg.n_ctx, key=cfg.n_ctx)
-        self.hook_pattern = Point(head=cfg.n_heads, query=cfg.n_ctx, key=cfg.n_ctx)
+        self.hook_attn_scores = Point(head=units(cfg.n_heads), **between_tokens)
+        self.hook_pattern = Point(head=units(cfg.n_heads), **between_tokens)
         self.hook_z = head_point(cfg)
-        self.hook_result = Point(token=cfg.n_ctx, head=cfg.n_heads, d_model=cfg.d_model)
+        self.hook_result = stream_point_by_head(cfg)
 
-    def define_queries(self, cfg: Config) -> None:
+    def define_queries(self, cfg: Any) -> None:
         """Where a subclass adds the layers and hook points that its `queries` use."""
 
     def queries(self, from_stream: ByHead, context: Any) -> ByHead:
         return from_stream
 
-    def forward(self, x: Stream, context: Any = None) -> Stream:
-        q, k, v = self.qkv(x).unflatten(-1, (3, self.n_heads, self.d_head)).unbind(2)
+    def forward(self, x: Stream, context: Any = None, changes: Any = None) -> Stream:
+        """`context` goes to `queries`, and `changes` are `HeadInputs`."""
+        projected = self.qkv(x).unflatten(-1, (3, self.n_heads, self.d_head))
+        q, k, v = (
+            part + einsum(changes[kind], weight, "b t head m, head m d -> b t head d")
+            if changes and kind in changes
+            else part
+            for kind, part, weight in zip("qkv", projected.unbind(2), self._weights, strict=True)
+        )
         q = self.hook_q(self.queries(q, context))
         q, k, v = (part.transpose(1, 2) for part in (q, self.hook_k(k), self.hook_v(v)))
         scores = q @ k.mT * self.d_head**-0.5
@@ -70,19 +106,31 @@ class Attention(nn.Module):
 
     @property
     def W_Q(self) -> Float[Tensor, "head d_model d_head"]:
-        return self._by_head(self.qkv.weight.chunk(3)[0])
+        return self._weights[0]
 
     @property
     def W_K(self) -> Float[Tensor, "head d_model d_head"]:
-        return self._by_head(self.qkv.weight.chunk(3)[1])
+        return self._weights[1]
 
     @property
     def W_V(self) -> Float[Tensor, "head d_model d_head"]:
-        return self._by_head(self.qkv.weight.chunk(3)[2])
+        return self._weights[2]
 
     @property
     def W_O(self) -> Float[Tensor, "head d_head d_model"]:
         return self._by_head(self.out.weight.T).mT
+
+    @property
+    def b_Q(self) -> Float[Tensor, "head d_head"]:
+        return self._biases[0]
+
+    @property
+    def b_K(self) -> Float[Tensor, "head d_head"]:
+        return self._biases[1]
+
+    @property
+    def b_V(self) -> Float[Tensor, "head d_head"]:
+        return self._biases[2]
 
     @property
     def b_O(self) -> Float[Tensor, " d_model"]:
@@ -96,6 +144,17 @@ class Attention(nn.Module):
     def OV(self) -> FactoredMatrix:
         return FactoredMatrix(self.W_V, self.W_O)
 
+    @property
+    def _weights(self) -> Float[Tensor, "3 head d_model d_head"]:
+        return self.qkv.weight.unflatten(0, (3, self.n_heads, self.d_head)).mT
+
+    @property
+    def _biases(self) -> Float[Tensor, "3 head d_head"]:
+        shape = (3, self.n_heads, self.d_head)
+        if self.qkv.bias is None:
+            return read_only(self.qkv.weight.new_zeros(shape), "This network has no such bias.")
+        return self.qkv.bias.view(shape)
+
     def _by_head(self, weight: Float[Tensor, "d_heads d"]) -> Float[Tensor, "head d d_head"]:
         return weight.unflatten(0, (self.n_heads, self.d_head)).mT
 
@@ -104,8 +163,8 @@ class MLP(nn.Module):
     def __init__(self, cfg: Config) -> None:
         super().__init__()
         self.up = Linear(cfg.d_model, cfg.d_mlp)
-        self.hook_pre = Point(token=cfg.n_ctx, neuron=cfg.d_mlp)
-        self.hook_post = Point(token=cfg.n_ctx, neuron=cfg.d_mlp)
+        self.hook_pre = Point(**cfg.tokens, neuron=units(cfg.d_mlp))
+        self.hook_post = Point(**cfg.tokens, neuron=units(cfg.d_mlp))
         self.down = Linear(cfg.d_mlp, cfg.d_model)
 
     def forward(self, x: Stream) -> Stream:
@@ -129,25 +188,53 @@ class MLP(nn.Module):
 
 
 class Block(nn.Module):
+    """`hook_attn_in`, `hook_q_input` and its kin hold a copy of the stream for each head, and
+    `hook_mlp_in` one for the MLP. They come before the norm, and reach only that reader."""
+
     def __init__(self, cfg: Config, attention: Attention) -> None:
         super().__init__()
         affine = cfg.normalization_type == "LN"
-        self.hook_resid_pre = Point(token=cfg.n_ctx, d_model=cfg.d_model)
-        self.ln1 = LayerNorm(cfg.d_model, affine, token=cfg.n_ctx)
+        self.hook_resid_pre = stream_point(cfg)
+        self.hook_attn_in = stream_point_by_head(cfg)
+        self.hook_q_input = stream_point_by_head(cfg)
+        self.hook_k_input = stream_point_by_head(cfg)
+        self.hook_v_input = stream_point_by_head(cfg)
+        self.ln1 = LayerNorm(cfg.d_model, affine, **cfg.tokens)
         self.attn = attention
-        self.hook_attn_out = Point(token=cfg.n_ctx, d_model=cfg.d_model)
-        self.hook_resid_mid = Point(token=cfg.n_ctx, d_model=cfg.d_model)
-        self.ln2 = LayerNorm(cfg.d_model, affine, token=cfg.n_ctx)
+        self.hook_attn_out = stream_point(cfg)
+        self.hook_resid_mid = stream_point(cfg)
+        self.hook_mlp_in = stream_point(cfg)
+        self.ln2 = LayerNorm(cfg.d_model, affine, **cfg.tokens)
         self.mlp = MLP(cfg)
-        self.hook_mlp_out = Point(token=cfg.n_ctx, d_model=cfg.d_model)
-        self.hook_resid_post = Point(token=cfg.n_ctx, d_model=cfg.d_model)
+        self.hook_mlp_out = stream_point(cfg)
+        self.hook_resid_post = stream_point(cfg)
+        for point in (self.hook_attn_in, *self.head_inputs.values(), self.hook_mlp_in):
+            point.on_request = True
+
+    @property
+    def head_inputs(self) -> dict[str, Point]:
+        return {"q": self.hook_q_input, "k": self.hook_k_input, "v": self.hook_v_input}
 
     def stages(self, context: Any = None) -> list[Stage]:
         """`context` goes to the attention's `queries`."""
+
+        def attend(x: Stream) -> Stream:
+            changes = self._changes_by_head(x)
+            return x + self.hook_attn_out(self.attn(self.ln1(x), context, changes))
+
         return [
             self.hook_resid_pre,
-            lambda x: x + self.hook_attn_out(self.attn(self.ln1(x), context)),
+            attend,
             self.hook_resid_mid,
-            lambda x: x + self.hook_mlp_out(self.mlp(self.ln2(x))),
+            lambda x: x + self.hook_mlp_out(self.mlp(self.ln2(self.hook_mlp_in(x)))),
             self.hook_resid_post,
         ]
+
+    def _changes_by_head(self, x: Stream) -> HeadInputs:
+        points = self.head_inputs.items()
+        hooked = {kind: p for kind, p in points if p.hooked or self.hook_attn_in.hooked}
+        if not hooked:
+            return {}
+        norm, copies = self.ln1.without_hooks, x[:, :, None].expand(-1, -1, self.attn.n_heads, -1)
+        for_all = self.hook_attn_in(copies)
+        return {kind: norm(point(for_all)) - norm(copies) for kind, point in hooked.items()}

@@ -6,27 +6,18 @@ for each feature and one matrix product give them all. Ties share their mean ran
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int, Real
-from torch import Tensor
 
-from maialens.measure.result import Result, as_floats
+from maialens.measure.arrays import ArrayLike, as_columns, as_flags, as_floats
+from maialens.measure.result import Games, Result
 
 MIN_EXAMPLES = 10
 """With fewer positives or negatives than this, the best of many features is mostly luck."""
 
 _VALUES_AT_ONCE = 2**20
-
-
-def as_flags(labels: Any, name: str) -> Bool[np.ndarray, "row concept"]:
-    """Labels as booleans. As integers, they would pick rows 0 and 1 instead of masking."""
-    flags = labels.cpu().numpy() if isinstance(labels, Tensor) else np.asarray(labels)
-    if flags.dtype != bool and not np.isin(flags, (0, 1)).all():
-        raise ValueError(f"{name} must be True or False (or 1 or 0) for each position.")
-    return flags.astype(bool, copy=False).reshape(len(flags), -1)
 
 
 def has_enough(
@@ -37,14 +28,22 @@ def has_enough(
 
 
 def roc_auc(
-    features: Real[np.ndarray | Tensor, "row *feature"],
-    labels: Any,
-    min_examples: int = MIN_EXAMPLES,
+    features: ArrayLike, labels: ArrayLike, min_examples: int = MIN_EXAMPLES
 ) -> Float[np.ndarray, "n_features concept"]:
-    """Equal to scikit-learn's `roc_auc_score`; NaN for a concept with too few examples."""
-    if isinstance(features, Tensor):
-        features = features.detach().float().cpu().numpy()
-    features, labels = features.reshape(len(features), -1), as_flags(labels, "labels")
+    """Score how well each feature tells each concept, as scikit-learn's `roc_auc_score` does.
+
+    Args:
+        features: The features' activations, as [position, feature].
+        labels: Flags, or 1 and 0, as [position, concept].
+        min_examples: The fewest positives, and negatives, with which a concept is scored.
+
+    Returns:
+        The AUCs, as [feature, concept]. They are NaN for a concept with too few examples.
+
+    >>> roc_auc([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1], min_examples=1).tolist()
+    [[0.75]]
+    """
+    features, labels = as_columns(as_floats(features)), as_columns(as_flags(labels, "labels"))
     if len(features) != len(labels):
         raise ValueError(f"There are {len(features)} rows of features and {len(labels)} of labels.")
     if np.isnan(features).any():
@@ -67,12 +66,21 @@ def roc_auc(
     return auc
 
 
-def cc_auc(
-    features: Real[np.ndarray | Tensor, "row feature"],
-    labels: Bool[np.ndarray, "row concept"],
-    min_examples: int = MIN_EXAMPLES,
-) -> float:
-    """The paper's CC-AUC: each concept's best AUC, averaged over concepts with enough examples."""
+def cc_auc(features: ArrayLike, labels: ArrayLike, min_examples: int = MIN_EXAMPLES) -> float:
+    """Compute the paper's CC-AUC: each concept's best AUC, averaged over the concepts.
+
+    Args:
+        features: The features' activations, as [position, feature].
+        labels: Flags, or 1 and 0, as [position, concept].
+        min_examples: The fewest positives, and negatives, with which a concept counts.
+
+    Returns:
+        The mean. Features are chosen on the positions that score them, so it flatters a little;
+        `best_features` and `auc_result` give a held-out score.
+
+    >>> cc_auc([[0, 1], [1, 0]], [True, False], min_examples=1)
+    1.0
+    """
     best = roc_auc(features, labels, min_examples).max(0)
     if np.isnan(best).all():
         raise ValueError(
@@ -81,35 +89,59 @@ def cc_auc(
     return float(np.nanmean(best))
 
 
-def best_features(
-    features: Real[np.ndarray | Tensor, "row feature"], labels: Bool[np.ndarray, "row concept"]
-) -> Int[np.ndarray, " concept"]:
-    """Each concept's feature with the highest AUC; -1 for one with too few examples."""
-    return np.where(has_enough(labels), roc_auc(features, labels).argmax(0), -1)
+def best_features(features: ArrayLike, labels: ArrayLike) -> Int[np.ndarray, " concept"]:
+    """Pick the feature with the highest AUC for each concept.
+
+    Args:
+        features: The features' activations, as [position, feature].
+        labels: Flags, or 1 and 0, as [position, concept].
+
+    Returns:
+        Each concept's feature, or -1 for one with fewer than 10 positives or negatives.
+
+    >>> best_features([[0, 1], [1, 0]] * 10, [1, 0] * 10).tolist()
+    [1]
+    """
+    aucs = roc_auc(features, labels)
+    return np.where(np.isnan(aucs[0]), -1, aucs.argmax(0))
 
 
 def auc_result(
-    scores: Real[np.ndarray | Tensor, "row #concept"],
-    labels: Bool[np.ndarray, "row concept"],
-    game: Int[np.ndarray, " row"],
+    scores: ArrayLike,
+    labels: ArrayLike,
+    game: Games,
     concepts: Sequence[str],
-    among: Bool[np.ndarray, "..."] | None = None,
+    among: ArrayLike | None = None,
 ) -> Result:
-    """The AUC of one score for each `concept`, with intervals; undefined with too few examples.
+    """Score one number for each concept by its AUC, with intervals by game.
 
     Args:
-        among: Which rows count for each concept: anything that broadcasts against `labels`.
+        scores: The numbers, as [position, concept], or a single column for all concepts.
+        labels: Flags, or 1 and 0, as [position, concept].
+        game: The positions themselves, or an id for each one's game.
+        concepts: The concepts' names.
+        among: Flags for what counts: for each position, for each concept, or for each pair.
+
+    Returns:
+        The AUCs, by `concept`. One with fewer than 10 positives or negatives is undefined.
+
+    >>> auc_result(range(20), [0] * 10 + [1] * 10, range(20), ["late"]).mean().item()
+    1.0
     """
-    scores = np.broadcast_to(as_floats(scores), labels.shape)
-    counted = np.broadcast_to(True if among is None else among, labels.shape)
-    values = np.full(labels.shape, np.nan)
+    flags = as_columns(as_flags(labels, "labels"))
+    numbers = np.broadcast_to(as_columns(as_floats(scores)), flags.shape)
+    counted = np.array(True) if among is None else as_flags(among, "among")
+    if counted.shape == flags.shape[:1] != flags.shape[1:]:
+        counted = counted[:, None]
+    counted, values = np.broadcast_to(counted, flags.shape), np.full(flags.shape, np.nan)
     for concept, rows in enumerate(counted.T):
-        if has_enough(flags := labels[rows, concept, None]):
-            own = auc_contributions(scores[rows, concept], flags[:, 0])
+        if has_enough(flags[rows, concept, None]):
+            own = auc_contributions(numbers[rows, concept], flags[rows, concept])
             # Rows that do not count hold the AUC itself, so that concepts weigh alike in a mean.
             values[:, concept] = own.mean()
             values[rows, concept] += (own - own.mean()) / rows.mean()
-    return Result.of("AUC", values, game, {"concept": concepts})
+    names = [concepts] if isinstance(concepts, str) else concepts
+    return Result.of("AUC", values, game, {"concept": names}, limits=(0, 1), counted=counted)
 
 
 def centred_ranks(values: Real[np.ndarray, "series row"]) -> Float[np.ndarray, "series row"]:

@@ -2,13 +2,14 @@
 
 Moves are given in any notation: one for all positions, or one for each. Where a metric takes
 `MoveSets`, a position may have several, which then count together. Without moves, a metric is
-about the top move of the reference run: the unedited one, or in patching the clean one.
+about the top move of the *reference run*: the unedited one, or in patching the clean one.
 
-Any function from an output to a tensor of shape [position] is a metric too.
+Any function from an output to one number for each position is a metric too. It is given the output
+for all positions at once. For very many positions, `per_position` makes one that needs less memory.
 """
 
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sized
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
@@ -20,6 +21,18 @@ from torch import Tensor
 from maialens.board.notation import MoveLike
 from maialens.board.positions import Moves
 from maialens.hooks.contract import Output
+from maialens.measure.arrays import ArrayLike, as_floats
+
+__all__ = [
+    "Metric",
+    "best_move_rate",
+    "kl",
+    "log_odds",
+    "logit_diff",
+    "move_prob",
+    "per_position",
+    "value",
+]
 
 Score = Callable[[Any], Tensor]
 MoveSets = Moves | Iterable[Collection[MoveLike]] | Tensor | None
@@ -28,110 +41,123 @@ MoveSets = Moves | Iterable[Collection[MoveLike]] | Tensor | None
 
 @dataclass(frozen=True)
 class Metric:
-    name: str
-    bind: Callable[[Any], Score]
-    """From the reference run's output to the function that scores every run."""
-    moves: tuple[MoveSets, ...] = ()
-    """The moves that it is about."""
+    """A way to score outputs, as the functions of `maialens.metrics` make it."""
 
-    def needs_legal(self, reference: Output) -> Bool[Tensor, "batch move"]:
-        """The moves that must stay legal on an altered board for the metric to mean the same."""
-        masks = (move_mask(reference, moves) for moves in self.moves)
-        return reduce(torch.logical_or, masks, torch.zeros_like(reference.legal))
+    name: str
+    """What results of this metric are called."""
+    bind: Callable[[Any], Score]
+    """Takes the reference run's output, and returns the function that scores every run."""
+    moves: tuple[MoveSets, ...] = ()
+    """The moves that the metric is about, where `None` is the reference run's top move."""
+    narrow: Callable[[Callable[[Any], Any]], "Metric"] | None = field(default=None, kw_only=True)
+    """Makes the metric for a chunk of the positions, given a function that takes the chunk's part
+    of any argument. Without it, the metric is given all positions at once."""
+    limits: tuple[float, float] | None = field(default=None, kw_only=True)
+    """The least and the greatest score, if there are any."""
 
     def __call__(self, output: Output) -> Float[Tensor, " batch"]:
         """Score an output that is its own reference."""
         return self.bind(output)(output)
 
 
-MetricLike = Metric | Score | None
-
-
-def as_metric(metric: MetricLike) -> Metric:
-    """`None` is the default, `log_odds()`. A plain function has its answers checked."""
-    if metric is None or isinstance(metric, Metric):
-        return metric or log_odds()
-    if metric in (move_prob, log_odds, logit_diff, best_move_rate, kl, value):
-        raise TypeError(f"Call the metric to make it: metric={metric.__name__}().")
-
-    def score(output: Output) -> Tensor:
-        scores = torch.as_tensor(metric(output))
-        if scores.shape != (len(output),):
-            raise ValueError(
-                f"A metric must give one number for each of the {len(output)} positions, not "
-                f"shape {tuple(scores.shape)}. Leave the mean to the result."
-            )
-        return scores.float()
-
-    name = getattr(metric, "__name__", "<")
-    return Metric("metric" if name.startswith("<") else name, lambda _: score)
+MetricLike = Metric | Callable[[Any], ArrayLike] | None
+"""A metric, a function from an output to a number for each position, or `None` for the default."""
 
 
 def move_prob(moves: MoveSets = None) -> Metric:
-    """The probability of the move."""
+    """Measure the probability of a move.
 
-    def bind(reference: Output) -> Score:
-        chosen = move_mask(reference, moves)
-        return lambda output: (_require_legal(output, chosen).probs * chosen).sum(-1)
+    Args:
+        moves: The move, or the moves whose probabilities are summed. By default the top move.
 
-    return Metric("move probability", bind, (moves,))
+    Returns:
+        The metric.
+
+    >>> tuple(move_prob(positions.moves)(model(positions)).shape)
+    (20,)
+    """
+
+    def score(output: Output, chosen: Tensor) -> Tensor:
+        return (output.probs * chosen).sum(-1)
+
+    return _of_moves("move probability", score, moves, limits=(0, 1))
 
 
 def log_odds(moves: MoveSets = None) -> Metric:
-    """The log-odds of the move against all other legal ones; undefined where there is no other."""
+    """Measure the log-odds of a move against all other legal ones. This is the default metric.
 
-    def bind(reference: Output) -> Score:
-        chosen = move_mask(reference, moves)
+    Args:
+        moves: The move, or the moves that count together. By default the top move.
 
-        def score(output: Output) -> Tensor:
-            _require_legal(output, chosen)
-            others = output.legal & ~chosen
-            # Not minus infinity: with no other move, that would make the gradients NaN.
-            logits, absent = output.policy_logits.float(), -1e30
-            odds = logits.where(chosen, absent).logsumexp(-1) - logits.where(
-                others, absent
-            ).logsumexp(-1)
-            return odds.where(others.any(-1), torch.nan)
+    Returns:
+        The metric. It is undefined in a position that has no other legal move.
 
-        return score
+    >>> tuple(log_odds()(model(positions)).shape)
+    (20,)
+    """
 
-    return Metric("log-odds", bind, (moves,))
+    def score(output: Output, chosen: Tensor) -> Tensor:
+        others, logits = output.legal & ~chosen, output.policy_logits.float()
+        # Not minus infinity: with no other move, that would make the gradients NaN.
+        ours, theirs = (logits.where(moves, -1e30).logsumexp(-1) for moves in (chosen, others))
+        return (ours - theirs).where(others.any(-1), torch.nan)
+
+    return _of_moves("log-odds", score, moves)
 
 
 def logit_diff(move: Moves | Tensor, against: Moves | Tensor) -> Metric:
-    """The logit of one move less that of another."""
+    """Measure the logit of one move less that of another.
 
-    def bind(reference: Output) -> Score:
-        first, second = move_mask(reference, move), move_mask(reference, against)
+    Args:
+        move: The move: one for all positions, or one for each.
+        against: The move that it is compared with.
+
+    Returns:
+        The metric.
+
+    >>> logit_diff(positions.moves, positions.moves)(model(positions)).any().item()
+    False
+    """
+
+    def score(output: Output, first: Tensor, second: Tensor) -> Tensor:
         if ((first.sum(-1) != 1) | (second.sum(-1) != 1)).any():
             raise ValueError("logit_diff compares one move with one move. For sets, use log_odds.")
+        return output.policy_logits[first].float() - output.policy_logits[second].float()
 
-        def score(output: Output) -> Tensor:
-            _require_legal(output, first | second)
-            return output.policy_logits[first].float() - output.policy_logits[second].float()
-
-        return score
-
-    return Metric("logit difference", bind, (move, against))
+    return _of_moves("logit difference", score, move, against)
 
 
 def best_move_rate(best_moves: MoveSets = None) -> Metric:
-    """1 where the top move is one of these, else 0: the paper's equation 13."""
+    """Measure whether the top move is a right one: the paper's equation 13.
 
-    def bind(reference: Output) -> Score:
-        best = move_mask(reference, best_moves)
+    Args:
+        best_moves: The moves that are right. By default the reference run's top move.
 
-        def score(output: Output) -> Tensor:
-            top = _require_legal(output, best).top_index
-            return best.gather(-1, top[..., None])[..., 0].float()
+    Returns:
+        The metric, which is 1 where the top move is among them, and else 0.
 
-        return score
+    >>> best_move_rate()(model(positions)).mean().item()
+    1.0
+    """
 
-    return Metric("best-move rate", bind, (best_moves,))
+    def score(output: Output, best: Tensor) -> Tensor:
+        return best.gather(-1, output.top_index[..., None])[..., 0].float()
+
+    return _of_moves("best-move rate", score, best_moves, limits=(0, 1))
 
 
 def kl(reference: Output | None = None) -> Metric:
-    """KL(reference || output) over legal moves, in nats."""
+    """Measure how far the policy is from a reference: KL(reference || output), in nats.
+
+    Args:
+        reference: An output for the same positions. By default that of the reference run.
+
+    Returns:
+        The metric, which is over legal moves only.
+
+    >>> kl(model(positions, elo=2000))(model(positions, elo=1000)).min().item() > 0
+    True
+    """
 
     def bind(default: Output) -> Score:
         target = default if reference is None else reference
@@ -144,15 +170,92 @@ def kl(reference: Output | None = None) -> Metric:
 
         return score
 
-    return Metric("KL divergence", bind)
+    return Metric("KL divergence", bind, narrow=lambda part: kl(part(reference)))
 
 
 def value() -> Metric:
-    """The value head's output, for the mover."""
-    return Metric("value", lambda _: lambda output: output.value.float())
+    """Measure the value head's output: about 1 if the mover wins, and -1 if the mover loses.
+
+    Returns:
+        The metric.
+
+    >>> tuple(value()(model(positions)).shape)
+    (20,)
+    """
+    return per_position(lambda output: output.value, name="value")
 
 
-def move_mask(reference: Any, moves: MoveSets) -> Bool[Tensor, "batch move"]:
+def per_position(
+    function: Callable[..., ArrayLike], *arguments: ArrayLike, name: str | None = None
+) -> Metric:
+    """Make a metric from a function that scores each position without regard to the others.
+
+    An analysis can then run a chunk of the positions at a time, so its memory stays flat.
+
+    Args:
+        function: Takes an output and the `arguments`, and returns a number for each position.
+        *arguments: Arrays with an entry for each position. The function gets one chunk's part.
+        name: What results are called. By default it is the function's name.
+
+    Returns:
+        The metric.
+
+    >>> def plays(out, played):
+    ...     return out.top_index.cpu().numpy() == played
+    >>> per_position(plays, positions.played).name
+    'plays'
+    """
+
+    def score(output: Output) -> Tensor:
+        found = function(output, *arguments)
+        scores = found if isinstance(found, Tensor) else torch.tensor(as_floats(found))
+        if scores.shape != (len(output),):
+            raise ValueError(
+                f"A metric must give one number for each of the {len(output)} positions, not "
+                f"shape {tuple(scores.shape)}. Leave the mean to the result."
+            )
+        return scores.float()
+
+    own = getattr(function, "__name__", "<")
+    return Metric(
+        name or ("metric" if own.startswith("<") else own),
+        lambda _: score,
+        narrow=lambda part: per_position(function, *map(part, arguments), name=name),
+    )
+
+
+def as_metric(metric: MetricLike) -> Metric:
+    """`None` is the default, `log_odds()`. A plain function may hold a value for each position."""
+    if metric is None or isinstance(metric, Metric):
+        return metric or log_odds()
+    if metric in (move_prob, log_odds, logit_diff, best_move_rate, kl, value):
+        raise TypeError(f"Call the metric to make it: metric={metric.__name__}().")
+    return replace(per_position(metric), narrow=None)
+
+
+def for_rows(metric: Metric, rows: slice, n_rows: int) -> Metric:
+    """The metric for one chunk of so many positions."""
+
+    def part(given: Any) -> Any:
+        if isinstance(given, str) or not isinstance(given, Sized):
+            return given
+        if len(given) != n_rows:
+            raise ValueError(
+                f"The metric has {len(given)} moves or values for {n_rows} positions. "
+                "Give one each."
+            )
+        return given[rows]  # type: ignore[index]
+
+    return metric if metric.narrow is None else metric.narrow(part)
+
+
+def moves_needed(metric: Metric, reference: Output) -> Bool[Tensor, "batch move"]:
+    """The moves that must stay legal on an altered board for a metric to mean the same."""
+    masks = (move_mask(reference, moves) for moves in metric.moves)
+    return reduce(torch.logical_or, masks, torch.zeros_like(reference.legal))
+
+
+def move_mask(reference: Output, moves: MoveSets) -> Bool[Tensor, "batch move"]:
     """The moves as flags over the policy. They must be legal in the reference run."""
     legal = reference.legal
     if isinstance(moves, np.ndarray) and moves.dtype.kind in "iub":
@@ -174,14 +277,43 @@ def move_mask(reference: Any, moves: MoveSets) -> Bool[Tensor, "batch move"]:
     return mask
 
 
+def _of_moves(
+    name: str,
+    score: Callable[..., Tensor],
+    *moves: MoveSets,
+    limits: tuple[float, float] | None = None,
+) -> Metric:
+    """A metric whose `score` takes an output, and a mask for each of these sets of moves."""
+    given = tuple(map(_sliceable, moves))
+
+    def bind(reference: Output) -> Score:
+        masks = [move_mask(reference, some) for some in given]
+        needed = reduce(torch.logical_or, masks)
+
+        def checked(output: Output) -> Tensor:
+            _require_legal(output, needed)
+            return score(output, *masks)
+
+        return checked
+
+    def narrow(part: Callable[[Any], Any]) -> Metric:
+        return _of_moves(name, score, *map(part, given), limits=limits)
+
+    return Metric(name, bind, given, narrow=narrow, limits=limits)
+
+
+def _sliceable(moves: MoveSets) -> MoveSets:
+    is_column = isinstance(moves, Iterable) and not isinstance(moves, str | np.ndarray | Tensor)
+    return list(moves) if is_column else moves  # type: ignore[arg-type]
+
+
 def _one_hot(indices: Int[Tensor, "*batch"], n_moves: int) -> Bool[Tensor, "*batch move"]:
     return indices[..., None] == torch.arange(n_moves, device=indices.device)
 
 
-def _require_legal(output: Output, chosen: Bool[Tensor, "batch move"]) -> Output:
+def _require_legal(output: Output, chosen: Bool[Tensor, "batch move"]) -> None:
     if (illegal := (chosen & ~output.legal).any(-1)).any():
         raise ValueError(
             f"The metric's move is not legal in position {illegal.nonzero()[0, 0]} of this run. "
             "Compare boards on which it is, such as those from `counterfactuals`."
         )
-    return output

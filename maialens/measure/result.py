@@ -1,119 +1,310 @@
 """One kind of result: a number for each position in each cell of a grid with named axes."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from jaxtyping import Int
-from torch import Tensor
 
+from maialens.board.notation import BoardLike
+from maialens.display import Figure, figure_of, html_of
 from maialens.files import PathLike
+from maialens.hooks.contract import Sample
+from maialens.measure import uncertainty
+from maialens.measure.arrays import ArrayLike, as_array, as_flags, as_floats
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-Axes = Mapping[str, Sequence[Any] | np.ndarray]
+Axes = Mapping[str, Iterable[Hashable]]
 """The names of a grid's axes, and the labels along each."""
+Games = ArrayLike | Sample
+"""The positions that some numbers are about, or just an id for each one's game."""
+Limits = tuple[float, float]
 
-
-def as_floats(values: Tensor | np.ndarray) -> np.ndarray:
-    if isinstance(values, Tensor):
-        return values.detach().float().cpu().numpy()
-    return values if values.dtype.kind == "f" else values.astype(float)
+_BASELINES = ("unedited", "source")
+_WITH_EACH_NUMBER = (*_BASELINES, "gap", "counted")
+_RESERVED = {"position", "game", "identity", "fen", "bound", *_WITH_EACH_NUMBER}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """NaN marks a position for which a number is undefined. Means and intervals leave those out."""
+    """A number for each position in each cell of a grid, with means and intervals by game.
+
+    NaN marks a position for which a number is undefined. Means and intervals leave those out. A
+    result of edits also has a *baseline*, the metric without the edit, which every method keeps.
+
+    >>> result = Result.of("score", [[1, 2], [3, 6]], game=[0, 1], axes={"head": [0, 1]})
+    >>> result.mean().values.tolist()
+    [2.0, 4.0]
+    """
 
     data: xr.DataArray
-    """Its first axis is `position`. Along that it has the coordinate `game`, and where they apply
-    `unedited`, the metric without the edit, and `source`, the metric of the run patched from.
-    A normalised result has `gap` instead, and its mean is the ratio of the two sums."""
+    """The numbers. The first axis is `position`, with the coordinates `game` and `identity`.
+    `unedited` is the baseline, and `source` the metric of the run that was patched from. Where
+    there is a `gap`, the mean is the sum of the numbers over the sum of the gaps. Where there is
+    `counted`, as for an AUC, each number is only one position's contribution to the mean."""
+    limits: Limits = field(default=(-np.inf, np.inf), kw_only=True)
+    """The least and the greatest value that a mean can have. Intervals stay within them."""
 
     @classmethod
     def of(
         cls,
         name: str,
-        values: Tensor | np.ndarray,
-        game: Int[np.ndarray, " position"],
+        values: ArrayLike,
+        game: Games,
         axes: Axes | None = None,
-        **baselines: Tensor | np.ndarray,
+        *,
+        limits: Limits | None = None,
+        **baselines: ArrayLike,
     ) -> Self:
-        """From values of shape [position, *axes]."""
-        grid = {axis: list(labels) for axis, labels in (axes or {}).items()}
-        if reserved := grid.keys() & {
-            "position",
-            "game",
-            "unedited",
-            "source",
-            "gap",
-            "fen",
-            "bound",
-        }:
+        """Make a result from numbers of your own.
+
+        Args:
+            name: What the numbers measure. Only results of one name can be subtracted.
+            values: The numbers, of shape [position, *axes].
+            game: The positions themselves, or an id for each one's game.
+            axes: The name and the labels of each further axis.
+            limits: The range of the numbers. By default it is 0 to 1 for flags, and else open.
+            **baselines: `unedited`, and for a patch `source`. Each has the shape of `values`, or
+                of its first axes.
+
+        Returns:
+            The result.
+        """
+        grid = {axis: _index(axis, labels) for axis, labels in (axes or {}).items()}
+        if reserved := grid.keys() & _RESERVED:
             raise ValueError(f"A result has its own {reserved.pop()!r}. Call the axis otherwise.")
-        by_position = {"game": game} | {key: as_floats(value) for key, value in baselines.items()}
-        coords: dict[str, Any] = grid | {
-            key: ("position", value) for key, value in by_position.items()
-        }
-        coords["position"] = np.arange(len(game))
-        return cls(xr.DataArray(as_floats(values), coords, dims=("position", *grid), name=name))
+        dims, given = ("position", *grid), as_array(values)
+        coords: dict[str, Any] = grid | {"position": np.arange(len(game))}
+        for key, value in _about(game, with_fens="square" in grid).items():
+            coords[key] = ("position", value)
+        for key, value in baselines.items():
+            baseline = as_array(value) if key == "counted" else as_floats(value)
+            coords[key] = (dims[: baseline.ndim], baseline)
+        limits = limits or ((0, 1) if given.dtype == bool else (-np.inf, np.inf))
+        return cls(xr.DataArray(as_floats(given), coords, dims=dims, name=name), limits=limits)
 
     @classmethod
-    def ratio(
-        cls,
-        name: str,
-        parts: Tensor | np.ndarray,
-        wholes: Tensor | np.ndarray,
-        game: Int[np.ndarray, " position"],
-    ) -> Self:
-        """A result whose mean is the sum of the parts over the sum of the wholes."""
-        scale = as_floats(wholes).mean()
+    def ratio(cls, name: str, parts: ArrayLike, wholes: ArrayLike, game: Games) -> Self:
+        """Make a result whose mean is the sum of some parts over the sum of their wholes.
+
+        Args:
+            name: What the ratio measures.
+            parts: Each position's term of the numerator.
+            wholes: Each position's term of the denominator.
+            game: The positions themselves, or an id for each one's game.
+
+        Returns:
+            The result, which has no axes.
+        """
+        scale = np.nanmean(as_floats(wholes))
         return cls.of(name, as_floats(parts) / scale, game, gap=as_floats(wholes) / scale)
 
     @staticmethod
-    def stack(axis: str, results: Mapping[Any, "Result"]) -> "Result":
-        """Results for the same positions, side by side along a new first axis."""
-        arrays = [result.data for result in results.values()]
-        labels = pd.Index(list(results), name=axis)
-        baselines = [name for name in ("unedited", "source", "gap") if name in arrays[0].coords]
+    def stack(axis: str, results: Mapping[Hashable, "Result"]) -> "Result":
+        """Put results for the same positions side by side.
+
+        Args:
+            axis: The name of the new axis, which comes first.
+            results: The results, by their labels along it.
+
+        Returns:
+            One result.
+        """
+        first, *_ = given = list(results.values())
+        kept = [name for name in _WITH_EACH_NUMBER if name in first.data.coords]
+        for result in given:
+            first._check_same_positions(result, "stacked")
+            if [name for name in _WITH_EACH_NUMBER if name in result.data.coords] != kept:
+                raise ValueError(
+                    "Some of these results have a baseline or are shares, and others not. Stack "
+                    "results of one kind, such as the .change() or .without_baseline() of each."
+                )
+        arrays = [result._without_scalars() for result in given]
         joined = xr.concat(
-            arrays, labels, coords=baselines or "minimal", compat="equals", join="exact"
+            arrays, _index(axis, results), coords=kept or "minimal", compat="override", join="exact"
         )
-        return Result(joined.transpose("position", axis, ...))
+        name = ", ".join(dict.fromkeys(result.name for result in given))
+        limits = min(r.limits[0] for r in given), max(r.limits[1] for r in given)
+        return Result(joined.transpose("position", axis, ...).rename(name), limits=limits)
 
     @property
     def name(self) -> str:
+        """What the numbers measure."""
         return str(self.data.name)
 
     @property
     def axes(self) -> tuple[str, ...]:
-        """The axes other than `position`."""
+        """The names of the axes other than `position`."""
         return tuple(str(dim) for dim in self.data.dims if dim != "position")
 
     @property
     def values(self) -> np.ndarray:
-        """[position, *axes]"""
+        """The numbers, of shape [position, *axes]."""
         return self.data.to_numpy()
 
-    def sel(self, **labels: Any) -> "Result":
-        """A part of the grid, by label: `result.sel(layer=1, head=[0, 3])`."""
-        if np.isscalar(labels.get("position")):
-            labels["position"] = [labels["position"]]
-        return Result(self.data.sel(labels))
+    def sel(self, **labels: object) -> "Result":
+        """Take a part of the grid.
+
+        Args:
+            **labels: A label, a list of them or a slice, by axis: `layer=1, head=[0, 3]`.
+
+        Returns:
+            The result for that part. An axis with a single label is dropped.
+        """
+        if "position" in labels:
+            self._check_positions_stand_alone()
+            if np.ndim(labels["position"]) == 0 and not isinstance(labels["position"], slice):
+                labels["position"] = [labels["position"]]
+        return self._with(self.data.sel(labels))
+
+    def where(self, condition: ArrayLike) -> "Result":
+        """Leave some of the numbers out.
+
+        Args:
+            condition: A flag for each position, or an xarray of flags along any of the axes.
+
+        Returns:
+            The result, undefined wherever the flag is false.
+        """
+        is_labelled = isinstance(condition, xr.DataArray)
+        dims = condition.dims if is_labelled else ("position",)  # type: ignore[union-attr]
+        if "position" in dims:
+            self._check_positions_stand_alone()
+        flags = xr.Variable(dims, as_flags(condition, "The condition"))
+        if is_labelled:
+            xr.align(self.data, condition, join="exact")  # type: ignore[type-var]
+        return self._with(self.data.where(flags))
+
+    def averaged(self, *axes: str) -> "Result":
+        """Average each position's numbers over some axes.
+
+        Args:
+            *axes: Their names.
+
+        Returns:
+            The result without those axes.
+        """
+        data, is_defined = self.data.reset_coords(drop=True), self.data.notnull().variable
+        coords = {
+            # Over the same cells as the numbers themselves.
+            name: self._coordinate(name).where(is_defined).mean(axes).variable
+            for name in _WITH_EACH_NUMBER
+            if name in self.data.coords and set(axes) & set(self.data[name].dims)
+        }
+        untouched = {k: v.variable for k, v in self.data.coords.items() if not {*axes} & {*v.dims}}
+        return self._with(data.mean(axes).assign_coords(untouched | coords))
+
+    def map(self, function: Callable[[xr.DataArray], xr.DataArray], name: str) -> "Result":
+        """Derive another measure from each position's numbers, and from its baselines alike.
+
+        Args:
+            function: From an xarray like `data` to one that still has the axis `position`.
+            name: What the new numbers measure.
+
+        Returns:
+            The derived result.
+        """
+        if "gap" in self.data.coords or "counted" in self.data.coords:
+            raise ValueError(f"{self.name} is not a plain mean of numbers that could be mapped.")
+
+        def derived(result: Result) -> xr.DataArray:
+            return function(result.data).astype(float).transpose("position", ...)
+
+        kept = [baseline for baseline in _BASELINES if baseline in self.data.coords]
+        baselines = {baseline: derived(self.baseline(baseline)).variable for baseline in kept}
+        about = {k: v.variable for k, v in self.data.coords.items() if v.dims == ("position",)}
+        return Result(
+            derived(self.without_baseline()).assign_coords(about | baselines).rename(name)
+        )
+
+    def baseline(self, run: str = "unedited") -> "Result":
+        """Take the metric of a run that the edited ones are compared with.
+
+        Args:
+            run: `"unedited"`, or for a patch also `"source"`, the run that was patched from.
+
+        Returns:
+            A result of the same shape, with that run's numbers in every cell.
+        """
+        bare = self.without_baseline().data
+        values = self._coordinate(run).variable.set_dims(bare.sizes).transpose(*bare.dims)
+        return self._with(bare.copy(data=values.to_numpy()).where(bare.notnull()))
+
+    def without_baseline(self) -> "Result":
+        """Returns the same numbers without a baseline, so that they are ranked and tested raw."""
+        return self._with(self.data.drop_vars(_BASELINES, errors="ignore"))
+
+    def change(self) -> "Result":
+        """Returns the metric less its value in the unedited run."""
+        change = self.without_baseline().data - self._coordinate("unedited").variable
+        return Result(change.rename(f"change in {self.name}"))
+
+    def normalized(self) -> "Result":
+        """Returns the change as a share of the mean gap to the run that was patched from: 0 is no
+        effect, and 1 is all of it."""
+        gaps = self._coordinate("source") - self._coordinate("unedited")
+        gaps = gaps.where(self.data.notnull().any(set(self.axes) - set(gaps.dims)).variable)
+        if not (abs(gap := gaps.mean("position")) > 1e-5).all():
+            raise ValueError(
+                f"The clean and the corrupt run have the same mean {self.name}, so there is no "
+                "gap to take a share of. Use .change(), or inputs that the metric tells apart."
+            )
+        shares = (self.change().data / gap).where(gaps.notnull())
+        # Kept, since the gap is an estimate too: an interval must resample it with the change.
+        shares = shares.assign_coords(gap=(gaps / gap).variable)
+        return Result(shares.rename(f"share of the gap in {self.name}"))
+
+    def __sub__(self, other: "Result") -> "Result":
+        """The difference in each position, whose interval is a paired comparison. If both results
+        have a baseline, the difference of those is its baseline."""
+        self._check_same_positions(other, "subtracted")
+        if self.name != other.name:
+            raise ValueError(
+                f"One result is of {self.name} and the other of {other.name}, so their difference "
+                "means nothing. If they do measure one thing, give them one name with .map."
+            )
+        ours, theirs = self.data.coords, other.data.coords
+        shares = ["gap" in ours, "gap" in theirs]
+        if any(shares) and not (
+            all(shares) and ours["gap"].variable.equals(theirs["gap"].variable)
+        ):
+            raise ValueError("These are shares of different gaps. Subtract the changes instead.")
+        bare = [result.data.reset_coords(drop=True) for result in (self, other)]
+        difference = xr.apply_ufunc(np.subtract, *bare, join="exact")
+        coords = {k: ours[k].variable for k in ("game", "identity", "fen", "gap") if k in ours}
+        if "unedited" in ours and "unedited" in theirs:
+            coords["unedited"] = ours["unedited"].variable - theirs["unedited"].variable
+        if "counted" in ours and "counted" in theirs:
+            coords["counted"] = (ours["counted"].variable + theirs["counted"].variable) > 0
+        return Result(difference.assign_coords(coords).rename(f"difference in {self.name}"))
 
     def mean(self, over: str | Sequence[str] = ()) -> xr.DataArray:
-        """The mean over positions, and over any further axes."""
+        """Take the mean over positions.
+
+        Args:
+            over: Further axes to take it over.
+
+        Returns:
+            The mean in each cell of the remaining axes.
+        """
         pooled = self._pooled_axes(over)
         weights = self._weights().sum(pooled)
         return (self.data.sum(pooled, dtype=float) / weights.where(weights != 0)).rename(self.name)
 
     def count(self, over: str | Sequence[str] = ()) -> xr.DataArray:
-        """How many numbers are behind each mean."""
-        return self.data.count(self._pooled_axes(over))
+        """Count the numbers that are behind each mean.
+
+        Args:
+            over: As for `mean`.
+
+        Returns:
+            The count in each cell of the remaining axes.
+        """
+        counted = (
+            self._coordinate("counted").variable > 0 if "counted" in self.data.coords else True
+        )
+        return (self.data.notnull() & counted).sum(self._pooled_axes(over))
 
     def interval(
         self,
@@ -123,169 +314,174 @@ class Result:
         n_resamples: int = 2000,
         seed: int = 0,
     ) -> xr.DataArray:
-        """A percentile bootstrap interval for `mean(over)`, along a new axis `bound`.
+        """Find a bootstrap interval for each mean.
 
-        Whole games are resampled, since positions of one game are not independent. A mean that
-        rests on a single game has no interval: its bounds are NaN.
+        Whole games are resampled, since positions of one game are not independent.
+
+        Args:
+            over: As for `mean`.
+            confidence: The share of such intervals that should hold the true mean.
+            n_resamples: How many times the games are resampled.
+            seed: The seed of the resampling.
+
+        Returns:
+            The `low` and the `high` end, along a new axis `bound`. Both are NaN for a mean that
+            rests on a single game.
         """
         if not 0 < confidence < 1:
             raise ValueError(f"confidence={confidence} must lie between 0 and 1, as 0.95 does.")
-        mean, pooled = self.mean(over), self._pooled_axes(over)
-        games, game_of = np.unique(self.data["game"], return_inverse=True)
-
-        def by_game(array: xr.DataArray) -> np.ndarray:
-            ordered = array.transpose(*pooled, *mean.dims).to_numpy()
-            rows = ordered.reshape(len(game_of), -1, mean.size)
-            totals = np.zeros((len(games), mean.size))
-            np.add.at(totals, game_of, np.nansum(rows, axis=1, dtype=float))
-            return totals
-
-        sums, counts = by_game(self.data), by_game(self._weights())
-        random = np.random.default_rng(seed)
-        means = []
-        # A hundred at a time: the draws for all of them could outgrow memory.
-        for size in np.diff([*range(0, n_resamples, 100), n_resamples]):
-            draws = random.multinomial(len(games), np.full(len(games), 1 / len(games)), size)
-            with np.errstate(invalid="ignore", divide="ignore"):
-                means.append((draws @ sums) / (draws @ counts))
-        bounds, enough = np.full((2, mean.size), np.nan), (counts != 0).sum(0) > 1
-        tails = [(1 - confidence) / 2, (1 + confidence) / 2]
-        bounds[:, enough] = np.nanquantile(np.concatenate(means)[:, enough], tails, axis=0)
-        # An AUC is resampled through a linear approximation, which does not know its range.
-        bounds = bounds.clip(0, 1) if self.name == "AUC" else bounds
-        return mean.expand_dims(bound=["low", "high"]).copy(data=bounds.reshape(2, *mean.shape))
+        mean = self.mean(over)
+        bounds = uncertainty.bootstrap_interval(*self._by_game(over), confidence, n_resamples, seed)
+        bounds = bounds.clip(*self.limits).reshape(2, *mean.shape)
+        return mean.expand_dims(bound=["low", "high"]).copy(data=bounds)
 
     def estimate(self) -> dict[str, float]:
-        """The `mean` over positions and all axes, its 95% interval (`low`, `high`), and `n`."""
+        """Returns the `mean` over positions and all axes, its 95% interval (`low` and `high`), and
+        the count `n`."""
         return self.summary(over=self.axes).to_dict("records")[0]
 
-    def averaged(self, *axes: str) -> "Result":
-        """Each position's mean over some axes."""
-        return Result(self.data.mean(axes))
-
-    def where(self, condition: Any) -> "Result":
-        """Undefined outside a condition: a flag for each position, or an xarray of flags."""
-        flags = (
-            condition if isinstance(condition, xr.DataArray) else xr.Variable("position", condition)
-        )
-        return Result(self.data.where(flags))
-
-    def __sub__(self, other: "Result") -> "Result":
-        """The difference in each position, whose interval is a paired comparison."""
-        if not np.array_equal(self.data["game"], other.data["game"]):
-            raise ValueError("Only results for the same positions can be subtracted.")
-        if "gap" in self.data.coords or "gap" in other.data.coords:
-            raise ValueError("A share's mean is a ratio of sums. Subtract the changes instead.")
-        mine, theirs = (r.data.reset_coords(drop=True) for r in (self, other))
-        difference = xr.apply_ufunc(np.subtract, mine, theirs, join="exact")
-        named = difference.rename(f"difference in {self.name}")
-        return Result(named.assign_coords(game=self.data["game"].variable))
-
     def p_value(self) -> float:
-        """Wilcoxon's signed-rank test that games' means are centred on 0: for a `change()` or a
-        difference, a paired test."""
-        from scipy import stats
-
-        # SciPy keeps the type, and in fp32 a small p would come out as 0.
-        by_position = self.data.astype(float).mean(self.axes).to_series()
-        by_game = by_position.groupby(self.data["game"].to_numpy()).mean().dropna()
-        return float(stats.wilcoxon(by_game).pvalue) if by_game.any() else 1.0
-
-    def change(self) -> "Result":
-        """The metric less its value in the unedited run."""
-        change = (self.data - self._baseline("unedited")).rename(f"change in {self.name}")
-        return Result(change.drop_vars(["unedited", "source"], errors="ignore"))
-
-    def normalized(self) -> "Result":
-        """The change as a share of the mean gap to the run that was patched from: 0 is no effect,
-        and 1 is all of it."""
-        gaps = self._baseline("source") - self._baseline("unedited")
-        if not (abs(gap := gaps.mean("position")) > 1e-5).all():
+        """Returns the two-sided p-value for a mean of 0 over positions and all axes, by a t-test
+        over games. Where there is a baseline, the mean is that of the `change`."""
+        effect = self._effect()
+        if not effect.limits[0] < 0 < effect.limits[1]:
             raise ValueError(
-                f"The clean and the corrupt run have the same mean {self.name}, so there is no "
-                "gap to take a share of. Use .change(), or inputs that the metric tells apart."
+                f"{self.name} is never below 0, so a test against 0 says nothing. Subtract the "
+                "result of a control, or see whether .interval() holds the value of chance."
             )
-        shares = (self.change().data / gap).where(gaps.notnull())
-        # Kept, since the gap is an estimate too: an interval must resample it with the change.
-        return Result(
-            shares.assign_coords(gap=gaps / gap).rename(f"share of the gap in {self.name}")
-        )
+        return uncertainty.p_value(*(totals[:, 0] for totals in effect._by_game(self.axes)))
 
-    def summary(self, over: str | Sequence[str] = (), **interval_options: Any) -> pd.DataFrame:
-        """A row for each cell: its mean, its interval, and how many numbers are behind them."""
-        mean, bounds = self.mean(over), self.interval(over, **interval_options)
+    def summary(self, over: str | Sequence[str] = (), **interval_options: float) -> pd.DataFrame:
+        """Tabulate the means.
+
+        Args:
+            over: As for `mean`.
+            **interval_options: Those of `interval`.
+
+        Returns:
+            A row for each cell, with its `mean`, its interval (`low`, `high`) and its count `n`.
+        """
+        mean, bounds = self.mean(over), self.interval(over, **interval_options)  # type: ignore[arg-type]
         columns = {"mean": mean, "low": bounds[0], "high": bounds[1], "n": self.count(over)}
         table = {name: column.to_numpy().ravel() for name, column in columns.items()}
         frame = pd.DataFrame(table, index=mean.to_series().index if mean.ndim else None)
         return frame.rename_axis(columns=self.name)
 
     def top(self, k: int = 10) -> pd.DataFrame:
-        """The summary of the `k` largest effects in size: of the change, if there is a baseline."""
-        effect = self.change() if "unedited" in self.data.coords else self
-        if not effect.axes:
-            return effect.summary()
-        sizes = effect.mean().to_series().abs().dropna().nlargest(k)
-        where = sizes.index.to_frame(index=False)
-        cells = effect.data.sel(
-            {axis: xr.DataArray(where[axis].to_list(), dims="cell") for axis in where}
-        )
-        return Result(cells).summary().set_axis(sizes.index)
-
-    def to_frame(self) -> pd.DataFrame:
-        """A row for each position and cell."""
-        return self.data.to_dataframe().reset_index()
-
-    def on(self, batch: Any) -> "Result":
-        """With the boards of its positions, if it is by square, so that a picture can show them."""
-        if "square" not in self.axes or not hasattr(batch, "positions"):
-            return self
-        return Result(self.data.assign_coords(fen=("position", batch.positions.fens)))
-
-    def plot(self, path: PathLike | None = None, *, board: Any = None) -> "Figure":
-        """A figure of the mean, or of the mean change if there is a baseline, as suits the axes.
+        """Find the cells with the largest effects, whichever their sign.
 
         Args:
-            path: Save it here too, as PNG, SVG or PDF.
-            board: Pieces to draw under squares. Those of a single position are drawn anyway.
-        """
-        from maialens.viz.results import plot_result
+            k: How many to give.
 
-        return plot_result(self, path, board)
+        Returns:
+            Their rows of the `summary`: of the `change`, if there is a baseline.
+        """
+        effect = self._effect()
+        if not effect.axes:
+            return effect.summary()
+        means = effect.mean()
+        sizes = pd.Series(abs(means.to_numpy()).ravel()).dropna().nlargest(k)
+        places = np.unravel_index(sizes.index.to_numpy(), means.shape)
+        cells = {a: xr.Variable("cell", i) for a, i in zip(means.dims, places, strict=True)}
+        labels = means.to_series().index[sizes.index]
+        return effect._with(effect.data.isel(cells)).summary().set_axis(labels)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Returns a data frame with a row for each position and cell."""
+        return self.data.to_dataframe().reset_index()
+
+    def plot(self, path: PathLike | None = None, *, board: BoardLike | None = None) -> Figure:
+        """Draw the mean, or the mean change if there is a baseline, as suits the axes.
+
+        Args:
+            path: A `.png`, `.svg` or `.pdf` file to save the figure to.
+            board: The pieces to draw on a map of squares. Those of a single position are drawn
+                without it.
+
+        Returns:
+            A matplotlib figure.
+        """
+        return figure_of(self._effect(), path, board)
 
     def _repr_html_(self) -> str:
-        from maialens.viz.notebook import result_html
-
-        return result_html(self)
+        return html_of(self)
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{axis}: {size:,}" for axis, size in self.data.sizes.items())
         mean = self.mean()
         if mean.ndim in (1, 2):
             body = mean.to_pandas().to_string(float_format="{:.3f}".format, max_rows=24)
+        elif mean.ndim == 0:
+            body = f"mean {mean.item():.4g}"
         else:
-            body = (
-                f"mean {mean.item():.4g}"
-                if mean.ndim == 0
-                else "See .top(), .sel() and .summary()."
-            )
-        n_undefined = int(self.data.isnull().sum())
-        note = (
-            f"\n{n_undefined:,} of {self.data.size:,} numbers are undefined, and left out."
-            if n_undefined
-            else ""
-        )
-        return f"{type(self).__name__}: {self.name} ({sizes})\n{body}{note}"
+            body = "See .top(), .sel() and .summary()."
+        if n_undefined := int(self.data.isnull().sum()):
+            body += f"\n{n_undefined:,} of {self.data.size:,} numbers are undefined, and left out."
+        return f"{type(self).__name__}: {self.name} ({sizes})\n{body}"
+
+    def _with(self, data: xr.DataArray) -> "Result":
+        return Result(data, limits=self.limits)
+
+    def _effect(self) -> "Result":
+        return self.change() if "unedited" in self.data.coords else self
+
+    def _coordinate(self, name: str) -> xr.DataArray:
+        if name not in self.data.coords:
+            raise ValueError(f"This result has no {name} run to compare with.")
+        return self.data[name].reset_coords(drop=True)
+
+    def _without_scalars(self) -> xr.DataArray:
+        """The data without the labels that `sel` leaves behind for the axes that it drops."""
+        return self.data.drop_vars([name for name, c in self.data.coords.items() if not c.ndim])
 
     def _weights(self) -> xr.DataArray:
         """What each number adds to its mean's denominator."""
-        return self.data.notnull() * (
-            self._baseline("gap").fillna(0) if "gap" in self.data.coords else 1.0
-        )
+        if "gap" not in self.data.coords:
+            return self.data.notnull()
+        return self.data.notnull() * self._coordinate("gap").fillna(0).variable
 
     def _pooled_axes(self, over: str | Sequence[str]) -> list[str]:
         return ["position", *([over] if isinstance(over, str) else over)]
 
-    def _baseline(self, name: str) -> xr.DataArray:
-        if name not in self.data.coords:
-            raise ValueError(f"This result has no {name} run to compare with.")
-        return self.data[name].reset_coords(drop=True)
+    def _by_game(self, over: str | Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Each game's sum and weight in each cell, as [game, cell]."""
+        games, game_of = np.unique(self.data["game"], return_inverse=True)
+
+        def totals(array: xr.DataArray) -> np.ndarray:
+            further = self._pooled_axes(over)[1:]
+            by_position = array.sum(further, dtype=float) if further else array.fillna(0)
+            rows = by_position.transpose("position", ...).to_numpy().reshape(len(game_of), -1)
+            by_game = np.zeros((len(games), rows.shape[1]))
+            np.add.at(by_game, game_of, rows.astype(float))
+            return by_game
+
+        return totals(self.data), totals(self._weights())
+
+    def _check_same_positions(self, other: "Result", verb: str) -> None:
+        known = [
+            n for n in ("game", "identity") if n in self.data.coords and n in other.data.coords
+        ]
+        if not all(np.array_equal(self.data[name], other.data[name]) for name in known):
+            raise ValueError(f"Only results for the same positions, in one order, can be {verb}.")
+
+    def _check_positions_stand_alone(self) -> None:
+        if "counted" in self.data.coords:
+            raise ValueError(
+                f"{self.name} compares positions with one another, so a part of them does not give "
+                "the score of that part. Score those positions anew, as with auc_result(among=...)."
+            )
+
+
+def _index(axis: str, labels: Iterable[Hashable]) -> pd.Index:
+    given = labels.tolist() if hasattr(labels, "tolist") else list(labels)
+    has_text = any(isinstance(label, str) for label in given)
+    return pd.Index(given, object if has_text else None, name=axis, tupleize_cols=False)
+
+
+def _about(given: Games, with_fens: bool) -> dict[str, np.ndarray]:
+    """What a result remembers of its positions."""
+    if isinstance(given, pd.DataFrame | xr.DataArray) or not isinstance(given, Sample):
+        return {"game": as_array(given)}
+    about = {name: getattr(given, name) for name in ("game", "identity") if hasattr(given, name)}
+    positions = getattr(given, "positions", given)
+    return about | ({"fen": positions.fens} if with_fens and hasattr(positions, "fens") else {})

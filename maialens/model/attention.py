@@ -5,6 +5,7 @@ from collections.abc import Callable
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from maialens.hooks.point import of_ratings
 from maialens.hooks.transformer import Attention, ByHead, head_point
 from maialens.model.config import MaiaConfig
 
@@ -18,7 +19,7 @@ class SkillAttention(Attention):
     def define_queries(self, cfg: MaiaConfig) -> None:
         self.skill_query = nn.Linear(2 * cfg.d_skill, cfg.n_heads * cfg.d_head, bias=False)
         self.hook_q_board = head_point(cfg)
-        self.hook_q_skill = head_point(cfg)
+        self.hook_q_skill = of_ratings(head_point(cfg))
 
     def queries(self, from_stream: ByHead, context: Callable[[], Tensor]) -> ByHead:
         from_skill = self.skill_query(context()).view(-1, 1, self.n_heads, self.d_head)

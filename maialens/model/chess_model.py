@@ -1,33 +1,58 @@
 """What every chess network shares: it takes `Positions`, and answers in moves of the real board."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
+import chess
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from maialens.board.plies import move_names
+from maialens.board.plies import move_names, mover_square
 from maialens.board.positions import Moves, Positions
 from maialens.board.ratings import Ratings
+from maialens.display import Figure, figure_of, html_of
 from maialens.files import PathLike
-from maialens.hooks.contract import Batch, Output
+from maialens.hooks.axes import Axis
+from maialens.hooks.contract import Batch, Inputs, Output
 from maialens.hooks.model import HookedModel
+from maialens.hooks.point import Point
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+SQUARES = Axis(64, "place", squares=tuple(chess.SQUARE_NAMES))
+"""An axis over the board, which a network sees from the mover's side."""
+RANKS_AND_FILES = replace(SQUARES, parts={"rank": 8, "file": 8})
+
+
+def board_point(n_channels: int) -> Point:
+    """A hook point in a CNN."""
+    return Point(channel=n_channels, square=RANKS_AND_FILES)
 
 
 @dataclass(frozen=True, eq=False)
 class ChessBatch(Batch):
     positions: Positions
     planes: Tensor
-    """The network's view of each board, [batch, plane, rank, file], in a compact type."""
+    """The network's view of each board, in a compact type."""
 
     @property
     def game(self) -> Int[np.ndarray, " batch"]:
         return self.positions.game
+
+    @property
+    def identity(self) -> Int[np.ndarray, " batch"]:
+        return self.positions.identity
+
+    @property
+    def square_order(self) -> Int[Tensor, "batch square"]:
+        return torch.from_numpy(mover_square(np.arange(64), self.positions.white_to_move[:, None]))
+
+    @property
+    def piece_inputs(self) -> Bool[Tensor, "batch ..."]:
+        """Which entries of `planes` show a piece that is on the board now."""
+        pieces = self.planes.bool().clone()
+        pieces[:, 12:] = False
+        return pieces
 
     def check_comparable(self, other: Self) -> None:
         if (differs := self.positions.white_to_move != other.positions.white_to_move).any():
@@ -44,6 +69,7 @@ class ChessOutput(Output):
     and returned, are those of the real board."""
 
     positions: Positions
+    """The positions that were run."""
     value: Float[Tensor, " batch"]
     """The expected result for the mover: about 1 for a win and -1 for a loss."""
 
@@ -58,15 +84,37 @@ class ChessOutput(Output):
         return (self.value / 2 + 0.5).clamp(0, 1)
 
     def prob(self, moves: Moves) -> Float[Tensor, " batch"]:
-        """The probability of one move everywhere, or of one move per position."""
+        """Look up the probability of a legal move.
+
+        Args:
+            moves: One move for all positions, or one for each, as SAN, UCI or `chess.Move`.
+
+        Returns:
+            Its probability in each position.
+        """
         indices = torch.from_numpy(self.positions.move_indices(moves)).to(self.legal.device)
         return self.probs.gather(-1, indices[:, None])[:, 0]
 
-    def move_mask(self, moves: Any) -> Bool[np.ndarray, "batch move"]:
+    def move_mask(self, moves: Moves) -> Bool[np.ndarray, "batch move"]:  # type: ignore[override]
+        """Find moves in the policy.
+
+        Args:
+            moves: One move for all positions, one for each, or a list for each.
+
+        Returns:
+            Flags over the policy's moves.
+        """
         return self.positions.move_mask(moves)
 
     def top_moves(self, k: int | None = 5) -> list[dict[str, float]]:
-        """Each position's `k` likeliest legal moves, or all for `None`, with probabilities."""
+        """List the likeliest legal moves.
+
+        Args:
+            k: How many to list for each position, or `None` for all.
+
+        Returns:
+            For each position, a dict from UCI to probability, with the likeliest first.
+        """
         n_legal = self.legal.sum(-1).clamp(max=k) if k is not None else self.legal.sum(-1)
         ranked = self.legal_logits.topk(int(n_legal.max())).indices
         names = move_names(ranked.cpu().numpy(), self.positions.white_to_move[:, None])
@@ -76,16 +124,20 @@ class ChessOutput(Output):
             for moves, p, n in zip(names, probs, n_legal.tolist(), strict=True)
         ]
 
-    def plot(self, path: PathLike | None = None, *, position: int = 0) -> "Figure":
-        """One position with arrows for its likeliest moves, saved if there is a `path`."""
-        from maialens.viz.boards import plot_moves
+    def plot(self, path: PathLike | None = None, *, position: int = 0) -> Figure:
+        """Draw one position, with arrows for its likeliest moves.
 
-        return plot_moves(self, path, position)
+        Args:
+            path: A `.png`, `.svg` or `.pdf` file to save the figure to.
+            position: Which of the positions to draw.
+
+        Returns:
+            A matplotlib figure.
+        """
+        return figure_of(self, path, position)
 
     def _repr_html_(self) -> str:
-        from maialens.viz.notebook import output_html
-
-        return output_html(self)
+        return html_of(self)
 
     def __repr__(self) -> str:
         rows = [
@@ -104,10 +156,6 @@ class ChessModel(HookedModel[BatchT, OutputT]):
     batch_type: ClassVar[type[ChessBatch]] = ChessBatch
     default_elo: int | None = None
     """The rating for a bare FEN, if the network has one of its own."""
-    rating_free_until: str | None = None
-    """The last cut that no rating reaches, if the network takes ratings."""
-    rating_free_layers: tuple[str, ...] = ()
-    """Layers after that cut whose input no rating reaches either."""
 
     def encode(self, positions: Positions) -> BatchT:
         raise NotImplementedError
@@ -117,11 +165,22 @@ class ChessModel(HookedModel[BatchT, OutputT]):
         return replace(batch, positions=positions)
 
     def to_tokens(
-        self, inputs: Any, elo: Ratings | None = None, opponent_elo: Ratings | None = None
+        self, inputs: Inputs, elo: Ratings | None = None, opponent_elo: Ratings | None = None
     ) -> BatchT:
-        """`Positions`, FENs or boards as a batch, which TransformerLens's functions take too."""
-        is_encoded = type(inputs) is self.batch_type and inputs.legal.device == self.device
-        positions = inputs.positions if isinstance(inputs, ChessBatch) else inputs
+        """Encode positions for the model.
+
+        Args:
+            inputs: `Positions`, FENs or `chess.Board`s.
+            elo: The mover's rating: one, or one for each position. `Positions` have their own,
+                which this replaces.
+            opponent_elo: The opponent's rating. By default it is `elo`.
+
+        Returns:
+            A batch on the model's device, which TransformerLens's functions take too.
+        """
+        given: Any = inputs
+        is_encoded = type(given) is self.batch_type and given.legal.device == self.device
+        positions = given.positions if isinstance(given, ChessBatch) else given
         if not isinstance(positions, Positions):
             if (elo := self.default_elo if elo is None else elo) is None:
                 raise ValueError(
@@ -135,10 +194,22 @@ class ChessModel(HookedModel[BatchT, OutputT]):
             raise ValueError("There are no positions to run: the batch is empty.")
         if not is_encoded:
             return self.encode(positions)
-        return inputs if positions is inputs.positions else self.rerated(inputs, positions)
+        return given if positions is given.positions else self.rerated(given, positions)
 
-    def first_activation(self, batch: BatchT) -> Float[Tensor, "batch plane 8 8"]:
+    def first_activation(self, batch: BatchT) -> Float[Tensor, "batch ..."]:
         return batch.planes.to(self.dtype)
+
+    def direction_for_logits(self, weights: Float[Tensor, " move"]) -> Float[Tensor, " d_model"]:
+        """The direction in the last residual stream that raises a weighted sum of the logits."""
+        raise ValueError(
+            f"In {self.name}, no one direction raises a move's logit in every position. "
+            "Use mean_difference or a probe."
+        )
+
+    def _loss(self, output: OutputT, batch: BatchT) -> Float[Tensor, ""]:
+        if (played := batch.positions.played).min() < 0:
+            raise ValueError(f"Position {played.argmin()} has no played move to take a loss of.")
+        return torch.nn.functional.nll_loss(output.log_probs, self._tensor(played))
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)

@@ -5,8 +5,9 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from maialens.board.encoding import N_PLANES
-from maialens.hooks.layers import ConvNorm, board_point, module_list
+from maialens.hooks.layers import ConvNorm, module_list
 from maialens.hooks.staged import Stage
+from maialens.model.chess_model import board_point
 from maialens.model.config import MaiaConfig
 
 

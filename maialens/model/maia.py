@@ -4,7 +4,7 @@ import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar, NoReturn, Self
 
 import numpy as np
 import torch
@@ -16,16 +16,16 @@ from maialens.board.positions import Positions
 from maialens.board.ratings import N_LEVELS
 from maialens.board.vocabulary import N_MOVES
 from maialens.files import PathLike
-from maialens.hooks.layers import LayerNorm, module_list
-from maialens.hooks.point import Point
-from maialens.hooks.reuse import Linear
+from maialens.hooks.axes import units
+from maialens.hooks.hooked_transformer import HookedTransformer
+from maialens.hooks.layers import LayerNorm, Linear, module_list
+from maialens.hooks.point import Point, of_ratings
 from maialens.hooks.staged import Precision, Stage, default_device
-from maialens.hooks.transformer import Block, Stream, residual_streams
-from maialens.hooks.weights import StackedWeights
+from maialens.hooks.transformer import Block, Stream, residual_streams, stream_point
 from maialens.model import checkpoints, weight_files
 from maialens.model.attention import Skill, SkillAttention
 from maialens.model.cache import MaiaCache
-from maialens.model.chess_model import ChessBatch, ChessModel, ChessOutput
+from maialens.model.chess_model import RANKS_AND_FILES, ChessBatch, ChessModel, ChessOutput
 from maialens.model.cnn import CNN
 from maialens.model.config import MaiaConfig
 
@@ -48,7 +48,7 @@ class MaiaOutput(ChessOutput):
     """Piece moved (6), piece captured (6), check, from (64), to (64), legal moves (1,880)."""
 
 
-class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], StackedWeights):
+class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], HookedTransformer):
     """Maia-2, which predicts the move of a player of a given rating.
 
     >>> model = HookedMaia.from_pretrained("mini")
@@ -60,31 +60,29 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], StackedWeights):
     names: ClassVar[tuple[str, ...]] = checkpoints.NAMES
     batch_type = MaiaBatch
     cache_type = MaiaCache
-    rating_free_until = "hook_embed"
-    rating_free_layers = ("blocks.0.attn.qkv",)
 
     def __init__(self, cfg: MaiaConfig) -> None:
         super().__init__()
         self._cfg = cfg
         self._noted_opening = False
-        self.hook_board = Point(plane=N_PLANES, rank=8, file=8)
+        self.hook_board = Point(plane=N_PLANES, square=RANKS_AND_FILES)
         self.cnn = CNN(cfg)
         self.embed = nn.Linear(64, cfg.d_model)
         self.ln_embed = nn.LayerNorm(cfg.d_model)
-        self.hook_embed = Point(token=cfg.n_ctx, d_model=cfg.d_model)
+        self.hook_embed = stream_point(cfg)
         self.pos_embed = nn.Parameter(torch.randn(1, cfg.n_ctx, cfg.d_model))
-        self.hook_pos_embed = Point(token=cfg.n_ctx, d_model=cfg.d_model)
+        self.hook_pos_embed = stream_point(cfg)
         self.skill_embed = nn.Embedding(N_LEVELS, cfg.d_skill)
-        self.hook_skill_self = Point(d_skill=cfg.d_skill)
-        self.hook_skill_opponent = Point(d_skill=cfg.d_skill)
+        self.hook_skill_self = of_ratings(Point(d_skill=cfg.d_skill))
+        self.hook_skill_opponent = of_ratings(Point(d_skill=cfg.d_skill))
         self.blocks = module_list(Block(cfg, SkillAttention(cfg)) for _ in range(cfg.n_layers))
-        self.ln_final = LayerNorm(cfg.d_model, token=cfg.n_ctx)
+        self.ln_final = LayerNorm(cfg.d_model, **cfg.tokens)
         self.hook_pooled = Point(d_model=cfg.d_model)
         self.ln_pooled = LayerNorm(cfg.d_model)
         self.policy_head = Linear(cfg.d_model, N_MOVES)
         self.aux_head = Linear(cfg.d_model, N_AUX)
         self.value_hidden = nn.Linear(cfg.d_model, cfg.d_value)
-        self.hook_value_hidden = Point(neuron=cfg.d_value)
+        self.hook_value_hidden = Point(neuron=units(cfg.d_value))
         self.value_head = nn.Linear(cfg.d_value, 1)
         self.setup()
         self.requires_grad_(False).eval()
@@ -116,7 +114,14 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], StackedWeights):
         return model.to(default_device(device))
 
     def save_pretrained(self, folder: PathLike) -> Path:
-        """Write `model.safetensors`, with the official keys, into a folder."""
+        """Save the weights, under the official network's names for them.
+
+        Args:
+            folder: Where to write `model.safetensors`.
+
+        Returns:
+            The file's path.
+        """
         return checkpoints.write(self.state_dict(), folder)
 
     @property
@@ -125,7 +130,30 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], StackedWeights):
 
     @property
     def cfg(self) -> MaiaConfig:
+        """The network's sizes."""
         return replace(self._cfg, device=str(self.device))
+
+    @property
+    def W_E(self) -> Float[Tensor, "64 d_model"]:
+        """What turns a channel's 64 squares into a token. A bias and a norm follow it."""
+        return self.embed.weight.T
+
+    @property
+    def W_pos(self) -> Float[Tensor, "token d_model"]:
+        """The embedding of each token's place."""
+        return self.pos_embed[0]
+
+    def tokens_to_residual_directions(self, tokens: object) -> NoReturn:
+        raise ValueError(
+            "Two norms and a mean stand between Maia-2's stream and its logits, so a move's "
+            "direction depends on the position. Use cache.logit_direction or cache.logit_attrs."
+        )
+
+    def direction_for_logits(self, weights: Float[Tensor, " move"]) -> Float[Tensor, " d_model"]:
+        vector = self.W_U @ weights.to(self.W_U)
+        for norm in (self.ln_pooled, self.ln_final):
+            vector = vector * norm.w - (vector * norm.w).mean()
+        return vector
 
     def encode(self, positions: Positions) -> MaiaBatch:
         if not self._noted_opening and (early := positions.in_opening).any():

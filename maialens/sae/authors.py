@@ -11,7 +11,7 @@ from torch import Tensor
 
 from maialens.files import PathLike, format_stamp
 from maialens.hooks.model import HookedModel
-from maialens.hooks.splice import SAE
+from maialens.hooks.saes import SAE
 
 _KEY = re.compile(r"transformer block (\d+) (hidden states|MLP outputs|attention heads)")
 # Their "hidden states" are the MLP's output, before it is added to the stream.
@@ -32,11 +32,15 @@ _ONE_STEP = 1e-3
 
 
 def import_authors_saes(path: PathLike, model: HookedModel[Any, Any]) -> dict[str, SAE]:
-    """The pooled SAEs in one of their `.pt` files, by hook name.
+    """Read the SAEs in a `.pt` file of the paper's authors, ReLU or JumpReLU.
 
     Args:
+        path: The file.
         model: The model on which they were trained, which the file does not say. They will
             refuse any other.
+
+    Returns:
+        Pooled SAEs, by hook name. The authors' "hidden states" are `hook_mlp_out`.
     """
     path = Path(path).expanduser()
     try:
@@ -60,7 +64,7 @@ def import_authors_saes(path: PathLike, model: HookedModel[Any, Any]) -> dict[st
                 saes[name] = _converted(weights, metadata).to(model.device)
             except (KeyError, TypeError, RuntimeError) as error:
                 raise ValueError(f"{key!r} in {path} is not one of their SAEs: {error}") from error
-            model.sae_point(saes[name])
+            model.new_call().with_sae(saes[name], True, allow_other_model=False)
     if not saes:
         raise ValueError(f"{path} has no entry such as 'transformer block 0 hidden states'.")
     return saes

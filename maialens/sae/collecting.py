@@ -11,6 +11,7 @@ from torch import Tensor
 
 from maialens.cluster import Cluster
 from maialens.files import PathLike
+from maialens.hooks.contract import Joiner, Sample
 from maialens.hooks.model import HookedModel
 from maialens.hooks.names import HookName
 from maialens.hooks.point import Point
@@ -24,7 +25,7 @@ from maialens.sae.store import write_store
 
 def collect(
     model: HookedModel[Any, Any],
-    inputs: Any,
+    positions: Sample | Iterator[Sample],
     hooks: Sequence[HookName] | str,
     *,
     pooled: bool = True,
@@ -33,21 +34,34 @@ def collect(
     cluster: Cluster | None = None,
     progress: bool = True,
 ) -> dict[str, Activations]:
-    """The activations at some hook points, by full name, from one pass over the positions.
+    """Collect the activations at some hook points, in one pass over the positions.
 
     Args:
-        inputs: `Positions`, or for a `store` also a stream of them from `Positions.stream`.
+        model: The model.
+        positions: The positions, or a stream of them from `Positions.stream`.
+        hooks: A hook point's name, or several.
         pooled: Keep the mean over tokens or squares, as the paper does, rather than each of them.
             Where inputs differ in length, padding is left out, and each token is then a row.
-        store: A folder to write them to, shard by shard. An interrupted call resumes there.
-        dtype: `torch.float16` halves their size.
+        store: A folder to write the activations to, shard by shard. An interrupted call resumes
+            there. Without it, they stay in memory.
+        dtype: The floating-point type to keep them in. `torch.float16` halves their size.
         cluster: From `ray_cluster`. Its workers run the model, and this process reads and writes.
+        progress: Whether to show a progress bar for a long run.
+
+    Returns:
+        The activations, by the hook points' full names.
+
+    >>> tuple(collect(model, positions, "pooled")["hook_pooled"].load().shape)
+    (20, 400)
     """
-    names = model.hook_names(hooks)
-    fingerprint = model.fingerprint
-    sites = [Site(name, pooled, model.name, fingerprint) for name in names]
-    n_rows = None if isinstance(inputs, Iterator) else len(inputs)
-    if (store is not None or cluster) and (model.is_observed or model.acts_to_saes):
+    if dtype not in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
+        raise ValueError(f"dtype={dtype} cannot hold activations. Use torch.float32 or float16.")
+    if pooled not in (True, False):
+        raise ValueError(f"pooled={pooled!r} must be True or False.")
+    call, names = model.new_call(), model.hook_names(hooks)
+    sites = [Site(name, pooled, model.name, call.fingerprint()) for name in names]
+    n_rows = None if isinstance(positions, Iterator) else len(positions)
+    if (store is not None or cluster) and (call.hooks or call.splices or call.needs_whole_batch):
         raise ValueError(
             "A store or a cluster cannot take the hooks or SAEs that are on the model. Remove them."
         )
@@ -58,7 +72,7 @@ def collect(
             return map(reader, parts)
         return cluster.map(_on_a_worker, replace(reader, model=copy.deepcopy(model).cpu()), parts)
 
-    parts = _parts(inputs, n_rows, progress)
+    parts = _parts(positions, n_rows, progress)
     if store is not None:
         settings = {"dtype": str(dtype)}
         settings |= {} if model.precision == "fp32" else {"precision": model.precision}
@@ -81,11 +95,14 @@ class _Reader:
     dtype: torch.dtype
 
     def __call__(self, part: Any) -> dict[str, Tensor]:
-        runs = Runs(self.model, part)
-        for name in self.names:
-            runs.batch.check_readable(self.model.point(name), self.pooled)
-        found = runs.activations(self.names, read=self._read)
-        return {name: runs.batch.without_padding(vectors) for name, vectors in found.items()}
+        call, batch = self.model.new_call(), self.model.to_tokens(part)
+        points = call.select(self.names)
+        for point in points:
+            batch.check_readable(point, self.pooled)
+        found = Joiner(len(batch))
+        for narrowed, rows in call.chunks(batch):
+            found.add(Runs(narrowed, batch[rows]).activations(points, read=self._read))
+        return {point.name: batch.without_padding(x) for point, x in found.whole().items()}
 
     def _read(self, activation: Tensor, point: Point) -> Tensor:
         vectors = point.to_vectors(activation, self.pooled).to(self.dtype)

@@ -1,5 +1,7 @@
 """An SAE's features for positions."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,57 +9,109 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from maialens.hooks.edits import Each
+from maialens.hooks.contract import Inputs, join
+from maialens.hooks.edits import Each, Edit, Index
 from maialens.hooks.model import HookedModel
-from maialens.hooks.point import Point
-from maialens.hooks.runs import Runs
-from maialens.hooks.splice import SAE, is_pooled
+from maialens.hooks.runs import Runs, by_chunk
+from maialens.hooks.saes import SAE, check_supported, writes_at
+from maialens.hooks.splice import Splice
+from maialens.measure.arrays import as_array
+
+_FEATURES_AT_ONCE = 2**22
 
 
 @torch.no_grad()
 def position_features(
     sae: SAE, vectors: Float[Tensor, "position *place width"]
 ) -> Float[Tensor, "position feature"]:
-    """Each feature's activation: for an SAE on single tokens or squares, its largest there."""
-    parts = []
-    for part in vectors.split(256):
-        features = sae.encode(part.to(sae.W_dec))
-        parts.append(features.view(len(part), -1, sae.cfg.d_sae).amax(1))
-    return torch.cat(parts)
+    """Encode activations that you hold, to one value for each position and feature.
+
+    Args:
+        sae: The SAE or transcoder.
+        vectors: The activations, as `Activations.load` gives them.
+
+    Returns:
+        Each feature's activation. For an SAE on single tokens or squares, its largest there.
+
+    >>> tuple(position_features(sae, torch.zeros(3, 400)).shape)
+    (3, 800)
+    """
+    check_supported(sae)
+    if vectors.ndim > 2 and sae.cfg.metadata.pooled:
+        raise ValueError(
+            "This SAE reads the mean over tokens or squares, and these vectors are of single ones. "
+            "Collect them with pooled=True."
+        )
+    size = max(1, _FEATURES_AT_ONCE // (vectors.shape[1:-1].numel() * sae.cfg.d_sae))
+    encoded = (sae.encode(part.to(sae.W_dec)) for part in vectors.split(min(size, 256)))
+    return join((x.view(len(x), -1, sae.cfg.d_sae).amax(1) for x in encoded), len(vectors))
 
 
 def feature_activations(
-    model: HookedModel[Any, Any], sae: SAE, inputs: Any, *, allow_other_model: bool = False
+    model: HookedModel[Any, Any],
+    sae: SAE,
+    positions: Inputs,
+    features: Sequence[int] | Tensor | None = None,
+    *,
+    allow_other_model: bool = False,
 ) -> Float[Tensor, "position feature"]:
-    """`position_features` of the model's activations. The SAE is not spliced in."""
-    return features_in(Runs(model, inputs), sae, allow_other_model)
+    """Run the model, and encode its activations with an SAE. The SAE is not spliced in.
+
+    Args:
+        model: The model.
+        sae: The SAE or transcoder.
+        positions: The positions to run.
+        features: The indices of the features to keep. By default all.
+        allow_other_model: Whether to accept an SAE that was trained on other weights.
+
+    Returns:
+        Each feature's activation. For an SAE on single tokens or squares, its largest there.
+
+    >>> tuple(feature_activations(model, sae, positions).shape)
+    (20, 800)
+    """
+    call, kept = (
+        model.new_call(),
+        slice(None) if features is None else feature_indices(sae, features),
+    )
+    splice = call.with_sae(sae, True, allow_other_model).splices[-1]
+    return by_chunk(
+        call, model.to_tokens(positions), lambda runs: features_in(runs, splice)[:, kept]
+    )
 
 
-def features_in(
-    runs: Runs[Any, Any], sae: SAE, allow_other_model: bool = False
-) -> Float[Tensor, "position feature"]:
-    name, present = runs.model.sae_point(sae, allow_other_model).name, runs.batch.present
+def features_in(runs: Runs, splice: Splice) -> Float[Tensor, "position feature"]:
+    runs.batch.check_readable(splice.reads, splice.pooled)
+    found = runs.activations(
+        [splice.reads], read=lambda x, point: point.to_vectors(x, splice.pooled)
+    )
+    vectors, present = found[splice.reads], runs.batch.present
     if present is not None:
-        runs.batch.check_readable(runs.model.point(name), is_pooled(sae))
-        found = runs.activations([name], read=lambda x, point: point.to_vectors(x, False))[name]
         # Padding repeats the first token, which changes no maximum.
-        return position_features(sae, found.where(present[..., None], found[:, :1]))
-
-    def read(activation: Tensor, point: Point) -> Tensor:
-        return position_features(sae, point.to_vectors(activation, is_pooled(sae)))
-
-    return runs.activations([name], read=read)[name]
+        vectors = vectors.where(present[..., None], vectors[:, :1])
+    return position_features(splice.sae, vectors)
 
 
-def feature_indices(sae: SAE, features: Any) -> Int[Tensor, " n"]:
+def feature_indices(sae: SAE, features: Index) -> Int[Tensor, " n"]:
     """One feature, several, or each position's, as checked indices."""
     given = features.values if isinstance(features, Each) else features
-    indices = (
-        given.cpu() if isinstance(given, Tensor) else torch.tensor(np.array(given))
-    ).flatten()
-    if indices.is_floating_point() or indices.dtype == torch.bool:
+    array = as_array(given).ravel()  # type: ignore[arg-type]
+    if array.size and array.dtype.kind not in "iu":
         raise ValueError("Name features by their indices, as whole numbers.")
-    if (outside := (indices < 0) | (indices >= sae.cfg.d_sae)).any():
+    if (outside := (array < 0) | (array >= sae.cfg.d_sae)).any():
         last = sae.cfg.d_sae - 1
-        raise IndexError(f"There is no feature {indices[outside][0]}: the SAE has 0 to {last}.")
-    return indices.long()
+        raise IndexError(f"There is no feature {array[outside][0]}: the SAE has 0 to {last}.")
+    return torch.from_numpy(array.astype(np.int64))
+
+
+def edit_within(sae: SAE, kind: str, edit: Edit, allow_other_model: bool) -> Edit:
+    """The edit, moved to one of an SAE's own hook points."""
+    name, fingerprint = (
+        f"{writes_at(sae)}.hook_sae_{kind}",
+        fingerprint_needed(sae, allow_other_model),
+    )
+    return replace(edit, hook_name=name, sae=sae, fingerprint=fingerprint)
+
+
+def fingerprint_needed(sae: SAE, allow_other_model: bool) -> str | None:
+    return None if allow_other_model else sae.cfg.metadata.model_fingerprint

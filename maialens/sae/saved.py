@@ -7,7 +7,7 @@ from safetensors import SafetensorError
 
 from maialens import data
 from maialens.files import PathLike, atomic, check_format
-from maialens.hooks.splice import SAE
+from maialens.hooks.saes import SAE
 from maialens.hooks.staged import default_device
 
 

@@ -1,5 +1,7 @@
 """A scorecard for any SAE: how sparse, how faithful, and how well its features match concepts."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,36 +11,39 @@ import torch
 from torch import Tensor
 
 from maialens.board.concepts import PAPER_CONCEPTS, label_concepts
+from maialens.hooks import edits
+from maialens.hooks.contract import Inputs
 from maialens.hooks.edits import Edit
 from maialens.hooks.model import HookedModel
-from maialens.hooks.point import Point
-from maialens.hooks.runs import Runs
-from maialens.hooks.splice import SAE, is_pooled
+from maialens.hooks.runs import Runs, by_chunk
+from maialens.hooks.saes import SAE
 from maialens.measure import metrics
-from maialens.measure.auc import as_flags, auc_result, best_features
+from maialens.measure.arrays import ArrayLike, as_columns, as_flags
+from maialens.measure.auc import auc_result, best_features
 from maialens.measure.result import Result
-
-_VECTORS_AT_ONCE = 4096
+from maialens.sae.features import edit_within
 
 
 @dataclass(frozen=True, repr=False)
 class Scorecard:
+    """An SAE's scores on some positions. All but `dead` have intervals by game."""
+
     l0: Result
-    """Active features for each vector."""
+    """The number of active features for each vector."""
     variance_explained: Result
     """1 less the squared error's share of the squared distance from the mean, over all vectors."""
     kl: Result
-    """From the model's policy to that with the reconstruction spliced in, in nats."""
+    """The KL divergence from the model's policy to that with the reconstruction, in nats."""
     move_agreement: Result
-    """Whether the top legal move stays the same then."""
+    """Whether the top legal move stays the same with the reconstruction spliced in."""
     cc_auc: Result
-    """By `concept`, the AUC of its best feature; undefined for one with too few examples. As in
+    """The AUC of each `concept`'s best feature, undefined for one with too few examples. As in
     the paper, features are chosen on the positions on which they are scored."""
     dead: float
     """The share of features that are never active on these positions."""
 
     def summary(self) -> pd.DataFrame:
-        """A row for each score, with its 95% interval by game."""
+        """Returns a data frame with a row for each score, and its 95% interval."""
         rows = {name: r.estimate() for name, r in vars(self).items() if isinstance(r, Result)}
         return pd.DataFrame(rows | {"dead": {"mean": self.dead}}).T[["mean", "low", "high"]]
 
@@ -47,72 +52,106 @@ class Scorecard:
 
 
 def reconstruction(sae: SAE, *, allow_other_model: bool = False) -> Edit:
-    """The edit that splices in an SAE's reconstruction, as attaching it would."""
+    """Make the edit that puts an SAE's reconstruction in the activation's place.
 
-    def fn(x: Tensor, point: Point) -> Tensor:
-        vectors = point.to_vectors(x, is_pooled(sae)).to(sae.W_dec)
-        return x + point.from_vectors(sae.decode(sae.encode(vectors)) - vectors).to(x)
+    It sets the SAE's error term to zero, so edits of the features can act in the same run.
 
-    fingerprint = None if allow_other_model else sae.cfg.metadata.model_fingerprint
-    return Edit(sae.cfg.metadata.hook_name, fn, fingerprint=fingerprint)
+    Args:
+        sae: The SAE or transcoder.
+        allow_other_model: Whether the edit may be used on other weights than the SAE's own.
+
+    Returns:
+        The edit.
+
+    >>> len(ml.steer(model, positions, [reconstruction(sae), ml.add_feature(sae, 434, 2)]))
+    20
+    """
+    return edit_within(sae, "error", edits.zero(""), allow_other_model)
 
 
-@torch.no_grad()
 def scorecard(
     model: HookedModel[Any, Any],
     sae: SAE,
-    positions: Any,
-    concepts: dict[str, Any] | None = None,
+    positions: Inputs,
+    concepts: Mapping[str, ArrayLike] | pd.DataFrame | None = None,
     *,
     allow_other_model: bool = False,
 ) -> Scorecard:
-    """Score an SAE, on positions from games that it was not trained on.
+    """Score an SAE's sparsity, its reconstruction, and how well its features match concepts.
 
     Args:
-        concepts: A name, and a flag for each position; by default the paper's 93. With flags for
-            each token, [position, token], each token is scored; else a feature's largest value.
-    """
-    point, runs, pooled = (
-        model.sae_point(sae, allow_other_model),
-        Runs(model, positions),
-        is_pooled(sae),
-    )
-    runs.batch.check_readable(point, pooled)
-    if concepts is None:
-        if not hasattr(runs.batch, "positions"):
-            raise ValueError("The paper's concepts are for chess. Pass a dict of names and flags.")
-        flags = label_concepts(runs.batch.positions)
-        concepts = dict(zip(PAPER_CONCEPTS, flags.T, strict=True))
-    labels = np.stack([as_flags(flags, name) for name, flags in concepts.items()], axis=-1)
+        model: The model.
+        sae: The SAE or transcoder.
+        positions: Positions from games that the SAE was not trained on.
+        concepts: Names, each with a flag for each position. By default the paper's 93 concepts.
+            With flags for each token, or each square of the real board, each of those is scored.
+            Otherwise a feature's largest value in the position is.
+        allow_other_model: Whether to accept an SAE that was trained on other weights.
 
-    found = runs.activations([point.name], read=lambda x, _: point.to_vectors(x, pooled))
-    vectors = found[point.name].to(sae.W_dec).reshape(len(runs.batch), -1, sae.cfg.d_in)
-    present = runs.batch.present
-    present = torch.ones_like(vectors[..., 0], dtype=torch.bool) if present is None else present
-    by_token = labels.shape[1] > 1
+    Returns:
+        The scores.
+
+    >>> scorecard(model, sae, positions).summary().index[0]
+    'l0'
+    """
+    batch, before = model.to_tokens(positions), model.new_call()
+    # Against the model without this SAE, even if the user has attached it.
+    others = before.with_splices([splice for splice in before.splices if splice.sae is not sae])
+    call, splice = others.with_features_of(sae, allow_other_model)
+    batch.check_readable(splice.reads, splice.pooled)
+    names, labels = _labels(concepts, batch)
+    n_places = 1 if splice.pooled else math.prod(splice.features.shape(batch.n_tokens)[:-1])
+    present = (
+        torch.ones(len(batch), n_places).bool() if batch.present is None else batch.present.cpu()
+    )
     if labels.shape[:2] not in (present.shape, (len(present), 1)):
         raise ValueError(f"The flags have shape {labels.shape[:2]}, not {tuple(present.shape)}.")
+    by_place = labels.shape[1] > 1
 
-    mean, size = vectors[present].mean(0), max(1, _VECTORS_AT_ONCE // vectors.shape[1])
-    columns = []
-    for x, kept in zip(vectors.split(size), present.split(size), strict=True):
-        features = sae.encode(x) * kept[..., None]
-        error, total = (
-            ((x - y).float().square().sum(-1) * kept).sum(1) for y in (sae.decode(features), mean)
+    def work(runs: Runs) -> dict[str, Tensor]:
+        kept, found = (
+            present[runs.rows],
+            runs.activations([splice.features, splice.error, splice.output]),
         )
-        l0 = features.count_nonzero((1, 2)) / kept.sum(1)
-        columns.append((l0, error, total, features[kept] if by_token else features.amax(1)))
-    l0, error, total, features = (torch.cat(column).cpu() for column in zip(*columns, strict=True))
+        features, error, target = (
+            runs.batch.on_real_board(x, point).reshape(*kept.shape, -1).float().cpu()
+            * kept[..., None]
+            for point, x in found.items()
+        )
+        spliced = runs.run(reconstruction(sae, allow_other_model=True))
+        centre = target.sum(1, keepdim=True) / kept.sum(1)[:, None, None]
+        return {
+            "features": features if by_place else features.amax(1),
+            "l0": features.count_nonzero((1, 2)) / kept.sum(1),
+            "error": error.square().sum((1, 2)),
+            "centre": centre[:, 0],
+            "about_centre": ((target - centre).square().sum(-1) * kept).sum(1),
+            "kl": metrics.kl().bind(runs.clean)(spliced),
+            "agrees": spliced.top_index == runs.clean.top_index,
+        }
 
-    game, scored = runs.batch.game, present.cpu().numpy()
-    rows = labels[scored] if by_token else labels[:, 0]
-    games = game.repeat(scored.sum(1)) if by_token else game
-    spliced = runs.run(reconstruction(sae, allow_other_model=True))
+    found, counts = by_chunk(call, batch, work), present.sum(1)
+    mean = (found["centre"] * (counts / counts.sum())[:, None]).sum(0)
+    total = found["about_centre"] + counts * (found["centre"] - mean).square().sum(1)
+    features, game = found["features"], batch
+    if by_place:
+        features, game = features[present], batch.game.repeat(counts.numpy())
+    flags = labels[present.numpy()] if by_place else labels[:, 0]
     return Scorecard(
-        l0=Result.of("L0", l0, game),
-        variance_explained=Result.ratio("variance explained", total - error, total, game),
-        kl=Result.of("KL divergence", metrics.kl().bind(runs.clean)(spliced), game),
-        move_agreement=Result.of("move agreement", spliced.top_index == runs.clean.top_index, game),
-        cc_auc=auc_result(features[:, best_features(features, rows)], rows, games, list(concepts)),
+        l0=Result.of("L0", found["l0"], batch),
+        variance_explained=Result.ratio("variance explained", total - found["error"], total, batch),
+        kl=Result.of("KL divergence", found["kl"], batch),
+        move_agreement=Result.of("move agreement", found["agrees"], batch),
+        cc_auc=auc_result(features[:, best_features(features, flags)], flags, game, names),
         dead=(~features.any(0)).float().mean().item(),
     )
+
+
+def _labels(concepts: Any, batch: Any) -> tuple[list[str], np.ndarray]:
+    """The concepts' names, and their flags as [position, place, concept]."""
+    if concepts is not None:
+        columns = [as_columns(as_flags(flags, str(name))) for name, flags in concepts.items()]
+        return list(concepts), np.stack(columns, axis=-1)
+    if not hasattr(batch, "positions"):
+        raise ValueError("The paper's concepts are for chess. Pass a dict of names and flags.")
+    return list(PAPER_CONCEPTS), label_concepts(batch.positions)[:, None]

@@ -33,8 +33,6 @@ class TooManyPanelsError(ValueError):
 def plot_result(
     result: Result, path: PathLike | None = None, board: BoardLike | None = None
 ) -> Figure:
-    if "unedited" in result.data.coords:
-        result = result.change()
     result, concept = _concepts_as_squares(result)
     lone = [axis for axis in result.axes if result.data.sizes[axis] == 1 and axis != "square"]
     if len(result.axes) > 1:

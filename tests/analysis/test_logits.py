@@ -13,9 +13,8 @@ def logits(out, positions):
 def direct_effect(model, positions, edit):
     """The fall in the logit under an edit, with later layers and both norms' scales held."""
     out, cache = model.run_with_cache(positions)
-    place = model.place_of(
-        edit.hook_name if edit.sae is not None else model.point(edit.hook_name).name
-    )
+    name = edit.hook_name if edit.sae is None else edit.sae.cfg.metadata.hook_name
+    place = list(model.hook_dict).index(model.point(name).name)
     edited, *later = list(model.hook_dict)[place:]
     own_output = {"z": "hook_attn_out", "post": "hook_mlp_out"}.get(edited.rsplit("hook_")[-1])
     held = [name for name in later if name.endswith("_out")][own_output is not None :]

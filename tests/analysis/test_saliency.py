@@ -36,6 +36,18 @@ def test_a_colour_mirror_gives_a_mirrored_map(model, positions, saliency):
     close(saliency(model, mirror).values[:, np.arange(64) ^ 56], saliency(model, positions).values)
 
 
-def test_losing_the_history_is_not_mistaken_for_a_pieces_effect(maia1):
-    board = random_game(3, 30)
-    close(removal_saliency(maia1, board).values, removal_saliency(maia1, board.fen()).values)
+def test_a_piece_is_removed_from_the_history_too(maia1):
+    game = Positions.from_fens(random_game(3, 30), 1500)
+    result, value = removal_saliency(maia1, game, metrics.value()), maia1(game).value
+    squares = result.mean().dropna("square")["square"].values.tolist()
+    for square in squares:
+        close(result.sel(square=square).values, value - maia1(remove_piece(game, square)).value)
+    assert len(squares) > 20
+
+
+def test_the_gradient_counts_a_piece_on_every_board_that_shows_it(maia1):
+    fen, knight_planes = "4k3/8/2n5/8/8/8/8/4K2R b - - 0 40", list(range(1, 104, 13))
+    faded = maia1.run_with_hooks(fen, [edits.scale("hook_board", 0.999, plane=knight_planes)])
+    slope = gradient_saliency(maia1, fen, metrics.value()).sel(square="c6").values
+    close(slope, (maia1(fen).value - faded.value) * 1000, 0.01)
+    assert abs(slope) > 0.1

@@ -2,8 +2,7 @@ import pytest
 import torch
 
 from maialens import Each, edits
-from maialens.hooks.runs import Runs
-from tests.helpers import close
+from tests.helpers import close, runs_of
 
 
 def after(model, positions, edit):
@@ -88,7 +87,7 @@ def test_a_patch_from_another_dtype_takes_the_models(model, positions, cache):
 def test_an_edit_that_does_not_fit_is_refused(model, positions, edit, message):
     for run in (
         lambda: model.run_with_hooks(positions, [edit]),
-        lambda: Runs(model, positions).run(edit),
+        lambda: runs_of(model, positions).run(edit),
     ):
         with pytest.raises((ValueError, IndexError), match=message):
             run()
@@ -107,7 +106,7 @@ def test_runs_in_pieces_or_together_equal_plain_runs(model, positions, batch_siz
         [edits.scale("cnn.hook_stem", amounts)],
         [edits.zero("hook_skill_self")],
     ]
-    for edit_set, out in zip(edit_sets, Runs(model, positions).run_each(edit_sets), strict=True):
+    for edit_set, out in zip(edit_sets, runs_of(model, positions).run_each(edit_sets), strict=True):
         close(out.policy_logits, model.run_with_hooks(positions, edit_set).policy_logits)
         assert out.positions.fens == positions.fens
 

@@ -9,9 +9,8 @@ import torch.nn.functional as F
 import maialens as ml
 from maialens import Each, edits
 from maialens.hooks import kernels
-from maialens.hooks.runs import Runs
 from tests.conftest import small_sae
-from tests.helpers import close
+from tests.helpers import close, runs_of
 
 
 @pytest.fixture(params=["AVX2", "AVX512"])
@@ -76,7 +75,7 @@ def test_reused_products_equal_plain_runs(model, positions, batch_size, kind, ax
     cells = [edits.scale((kind, 0), factor, **{axis: i}) for i in range(3) for factor in (0, 1, -2)]
     # The last changes every column, after the layers have learned to expect a few.
     cells += [edits.scale((kind, 0), 3), cells[0]]
-    for edit, out in zip(cells, Runs(model, positions).run_each(cells), strict=True):
+    for edit, out in zip(cells, runs_of(model, positions).run_each(cells), strict=True):
         close(out.policy_logits, model.run_with_hooks(positions, [edit]).policy_logits)
 
 
@@ -91,7 +90,7 @@ def test_a_sweep_multiplies_an_unchanged_input_once(model, positions, monkeypatc
     ml.skill_sweep(model, positions)
     assert rows == [len(positions)]
     cells = [edits.zero(("z", 0), head=head) for head in range(3)]
-    list(Runs(model, positions).run_each(cells))
+    list(runs_of(model, positions).run_each(cells))
     assert rows == [len(positions)] * 2
 
 
@@ -126,5 +125,5 @@ def test_an_edit_may_run_the_model_on_other_inputs(model, positions):
         return z * model(positions[:3], stop_at=("resid_mid", 1)).mean() if len(z) > 3 else z
 
     edit, model.batch_size = edits.Edit(("z", 1), by_another_run), 10
-    for out in Runs(model, positions).run_each([edit, edit]):
+    for out in runs_of(model, positions).run_each([edit, edit]):
         close(out.policy_logits, model.run_with_hooks(positions, [edit]).policy_logits)

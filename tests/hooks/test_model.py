@@ -7,9 +7,7 @@ import pytest
 import torch
 
 from maialens import Each, edits
-from maialens.hooks.runs import Runs
-from maialens.hooks.staged import exact_convolutions
-from tests.helpers import close, n_hooks
+from tests.helpers import close, n_hooks, runs_of
 
 
 @pytest.fixture(params=["model", "maia1"])
@@ -26,7 +24,8 @@ def jitter(x, hook):
 
 
 def test_the_designs_hook_points_exist(model):
-    kinds = "resid_pre resid_mid resid_post attn_out mlp_out".split()
+    kinds = "resid_pre resid_mid resid_post attn_out mlp_out mlp_in attn_in".split()
+    kinds += ["q_input", "k_input", "v_input"]
     in_attention = "q_board q_skill q k v attn_scores pattern z result".split()
     norms = ["ln_final", "ln_pooled", *(f"blocks.{i}.ln{n}" for i in (0, 1) for n in (1, 2))]
     assert set(model.hook_dict) == {
@@ -59,7 +58,7 @@ def test_every_hook_fires_once_in_order_with_its_declared_shape(any_model, posit
 
 
 def test_every_hook_matters_and_resuming_changes_nothing(any_model, positions):
-    runs = Runs(any_model, positions[:3])
+    runs = runs_of(any_model, positions[:3])
     for name in any_model.hook_dict:
         plain = everything(any_model.run_with_hooks(runs.batch, [(name, jitter)]))
         assert (plain - everything(runs.clean)).abs().max() > 1e-4, name
@@ -68,14 +67,14 @@ def test_every_hook_matters_and_resuming_changes_nothing(any_model, positions):
 
 def test_an_in_place_hook_reaches_no_cache_input_or_weight(model, positions):
     batch, fingerprint = model.to_tokens(positions), model.fingerprint
-    planes, (_, clean) = batch.planes.clone(), model.run_with_cache(batch)
+    planes, (_, clean) = batch.planes.clone(), model.run_with_cache(batch, lambda _: True)
     order = list(model.hook_dict)
 
     def in_place(x, hook):
         x.mul_(0.5)
 
     for place, name in enumerate(order):
-        out, cache = model.run_with_cache(batch, fwd_hooks=[(name, in_place)])
+        out, cache = model.run_with_cache(batch, order, fwd_hooks=[(name, in_place)])
         close(
             everything(out),
             everything(model.run_with_hooks(batch, [(name, lambda x, hook: x * 0.5)])),
@@ -110,8 +109,8 @@ def test_an_exception_leaves_no_hook_behind(model, positions, sae, error):
         lambda: model.run_with_cache(positions, fwd_hooks=hooks),
         lambda: model.run_with_cache(positions, incl_bwd=True, metric=fail),
         lambda: model.run_with_hooks_with_saes(positions, sae, fwd_hooks=hooks),
-        lambda: Runs(model, positions).run(edits.Edit("hook_pooled", fail)),
-        lambda: list(Runs(model, positions).run_each([edits.Edit("hook_pooled", fail)] * 2)),
+        lambda: runs_of(model, positions).run(edits.Edit("hook_pooled", fail)),
+        lambda: list(runs_of(model, positions).run_each([edits.Edit("hook_pooled", fail)] * 2)),
     ):
         with pytest.raises(error):
             run()
@@ -131,7 +130,7 @@ def test_a_misspelt_name_suggests_the_nearest_everywhere(model, positions):
         lambda: model.add_hook(wrong, jitter),
         lambda: model.add_caching_hooks(wrong),
         lambda: model(positions, stop_at=wrong),
-        lambda: Runs(model, positions).run(edits.zero(wrong)),
+        lambda: runs_of(model, positions).run(edits.zero(wrong)),
     ):
         with pytest.raises(KeyError, match=r"nearest: blocks\.1\.hook_resid_post"):
             use()
@@ -183,7 +182,7 @@ def test_stopping_and_starting_at_any_cut_applies_each_hook_once(any_model, posi
     batch = any_model.to_tokens(positions[:3])
     with any_model.hooks([(lambda _: True, lambda x, hook: x * 1.01)]):
         expected = everything(any_model(batch))
-        for cut in any_model.cuts(batch):
+        for cut in (point.name for point in any_model.new_call().cuts(batch)):
             close(
                 everything(
                     any_model(batch, start_at=cut, activation=any_model(batch, stop_at=cut))
@@ -275,10 +274,3 @@ def test_a_cached_run_refuses_what_a_plain_one_does(model, positions):
         model.run_with_cache(positions, fwd_hooks=[("hook_board", jitter)], **resumed)
     with pytest.raises(ValueError, match="no gradient"):
         model.run_with_cache(positions, incl_bwd=True, metric=lambda out: out.value.detach())
-
-
-def test_cudnn_is_told_not_to_round_and_then_left_as_it_was():
-    before = torch.backends.cudnn.conv.fp32_precision
-    with exact_convolutions():
-        assert torch.backends.cudnn.conv.fp32_precision == "ieee" != before
-    assert torch.backends.cudnn.conv.fp32_precision == before

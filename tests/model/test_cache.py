@@ -21,7 +21,7 @@ def test_transformer_lenss_decompositions_sum_to_the_stream(model, run):
     for expand in (True, False):
         close(cache.get_full_resid_decomposition(expand_neurons=expand).sum(0), final)
     close(cache.get_full_resid_decomposition(1, mlp_input=True).sum(0), cache["resid_mid", 1])
-    close(cache.decompose_resid(apply_ln=True).sum(0), cache["ln_final.hook_normalized"])
+    close(cache.decompose_resid(1, apply_ln=True).sum(0), cache["blocks.1.ln1.hook_normalized"])
 
 
 def test_logit_attrs_sum_to_the_logit(run, positions):

@@ -1,0 +1,233 @@
+"""A call owns its hooks.
+
+A `Call` is a model together with the hooks and SAEs that act in one use of it. It starts as a
+snapshot of what the user has put on the model. Adding to it gives a new `Call`, and never touches
+the model.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from maialens.hooks import names
+from maialens.hooks.contract import Batch, join
+from maialens.hooks.edits import Edit
+from maialens.hooks.forward_pass import Action, CleanProducts, ForwardPass, current_pass, within
+from maialens.hooks.names import HookName, NamesFilter
+from maialens.hooks.point import HookFn, Point, has_torch_hooks
+from maialens.hooks.saes import SAE, check_supported, reads_at, writes_at
+from maialens.hooks.splice import Splice
+from maialens.hooks.staged import StagedModel
+
+Hook = Edit | tuple[HookName | Callable[[str], bool], HookFn]
+"""An edit, or a hook name (or a function that picks names) with a function to call there."""
+
+_FEATURES_AT_ONCE = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    model: StagedModel[Any, Any]
+    points: Mapping[str, Point]
+    """The model's hook points and those of the SAEs, in the order in which they fire."""
+    splices: tuple[Splice, ...]
+    hooks: tuple[tuple[Point, HookFn], ...]
+    fingerprint: Callable[[], str] = field(repr=False)
+    """The model's. Hashing the weights is slow, so it is done once, and only if need be."""
+
+    @classmethod
+    def of(cls, model: StagedModel[Any, Any], splices: Sequence[Splice]) -> Self:
+        points = _with_points_of(model, splices)
+        hooks = tuple((point, fn) for point in points.values() for fn in point.own_hooks)
+        return cls(model, points, tuple(splices), hooks, cache(lambda: model.fingerprint))
+
+    def point(self, name: HookName) -> Point:
+        if isinstance(name, str) and name in self.points:
+            return self.points[name]
+        return self.points[names.resolve(name, self.points, self.model.cfg.n_layers)]
+
+    def select(self, names_filter: NamesFilter) -> list[Point]:
+        if names_filter is None:
+            return [point for point in self.points.values() if not point.on_request]
+        chosen = names.select(names_filter, self.points, self.model.cfg.n_layers)
+        return [self.points[name] for name in chosen]
+
+    def order(self, point: Point) -> int:
+        """Where a hook point comes in a forward pass."""
+        return self._order[point.name]
+
+    def with_hooks(self, hooks: Iterable[Hook]) -> Self:
+        """With these hooks after the present ones, and with the SAEs that edits among them need."""
+        call = self
+        pairs = [(hook.hook_name, hook) if isinstance(hook, Edit) else hook for hook in hooks]
+        for edit in (fn for _, fn in pairs if isinstance(fn, Edit)):
+            self.check_fingerprint(edit.fingerprint, "This edit")
+            if edit.sae is not None:
+                call, _ = call.with_features_of(edit.sae, allow_other_model=True)
+        added = [
+            (point, fn)
+            for where, fn in pairs
+            for point in (call.select(where) if callable(where) else [call.point(where)])
+        ]
+        return replace(call, hooks=(*call.hooks, *added)) if added else call
+
+    def hooks_since(self, earlier: "Call") -> Sequence[tuple[Point, HookFn]]:
+        return self.hooks[len(earlier.hooks) :]
+
+    def without_hooks_at(self, name: str) -> Self:
+        return replace(self, hooks=tuple(hook for hook in self.hooks if hook[0].name != name))
+
+    def with_sae(self, sae: SAE, use_error_term: bool | None, allow_other_model: bool) -> Self:
+        """With an SAE, in place of any other that writes at its hook point."""
+        check_supported(sae)
+        use_error_term = sae.use_error_term if use_error_term is None else use_error_term
+        splice = Splice(sae, self.point(reads_at(sae)), self.point(writes_at(sae)), use_error_term)
+        if self.order(splice.writes) < self.order(splice.reads):
+            raise ValueError(
+                f"The transcoder would write at {splice.writes.name}, which comes before it reads "
+                f"{splice.reads.name}."
+            )
+        if not allow_other_model:
+            self.check_fingerprint(sae.cfg.metadata.model_fingerprint, "This SAE")
+        return self.with_splices(
+            [*(s for s in self.splices if s.writes is not splice.writes), splice]
+        )
+
+    def with_features_of(self, sae: SAE, allow_other_model: bool = False) -> tuple[Self, Splice]:
+        """With an SAE and its error term, unless it is there already, and its splice."""
+        for splice in self.splices:
+            if splice.sae is sae:
+                return self, splice
+        call = self.with_sae(sae, True, allow_other_model)
+        if len(call.splices) == len(self.splices):
+            raise ValueError(
+                f"{writes_at(sae)} can hold one SAE at a time. See model.reset_saes()."
+            )
+        return call, call.splices[-1]
+
+    def with_splices(self, splices: Sequence[Splice]) -> Self:
+        points = _with_points_of(self.model, splices)
+        hooks = tuple((point, fn) for point, fn in self.hooks if points.get(point.name) is point)
+        return replace(self, points=points, splices=tuple(splices), hooks=hooks)
+
+    def check_fingerprint(self, fingerprint: str | None, what: str) -> None:
+        if fingerprint is not None and fingerprint != self.fingerprint():
+            raise ValueError(
+                f"{what} was made on a model with other weights ({fingerprint}) than "
+                f"{self.model.name} ({self.fingerprint()}), so its directions mean nothing here. "
+                "If that is intended, pass allow_other_model=True where a call takes it, or set "
+                "sae.cfg.metadata.model_fingerprint = None."
+            )
+
+    @property
+    def needs_whole_batch(self) -> bool:
+        """Whether there is a hook other than an edit, which may hold a value for each position."""
+        return any(not isinstance(fn, Edit) for _, fn in self.hooks) or any(
+            map(has_torch_hooks, self.model.mod_dict.values())
+        )
+
+    def chunk_size(self, n_tokens: int) -> int:
+        """How many positions may run at once. A wide SAE on every square makes it fewer."""
+        widths = (math.prod(splice.features.shape(n_tokens)) for splice in self.splices)
+        return max(1, min([self.model.batch_size, *(_FEATURES_AT_ONCE // n for n in widths)]))
+
+    def chunks(self, batch: Batch, whole: bool = False) -> Iterator[tuple[Self, slice]]:
+        """The batch's chunks, each with this call narrowed to it."""
+        n_rows, size = len(batch), self.chunk_size(batch.n_tokens)
+        if whole or (n_rows > size and self.needs_whole_batch):
+            size = n_rows
+        for rows in (slice(start, start + size) for start in range(0, n_rows, size)):
+            hooks = tuple(
+                (point, fn.for_rows(rows, n_rows) if isinstance(fn, Edit) else fn)
+                for point, fn in self.hooks
+            )
+            yield replace(self, hooks=hooks) if hooks else self, rows
+
+    def cuts(self, batch: Batch) -> dict[Point, int]:
+        """The hook points at which a run can stop and resume, and their places among the stages."""
+        bypassed = [range(self.order(s.reads) + 1, self.order(s.writes) + 1) for s in self.splices]
+        return {
+            stage: index
+            for index, stage in enumerate(self.model.stages(batch))
+            if isinstance(stage, Point) and not any(self.order(stage) in span for span in bypassed)
+        }
+
+    def stage_of(self, point: Point, batch: Batch) -> int:
+        if point not in (cuts := self.cuts(batch)):
+            raise ValueError(
+                f"A run cannot be cut at {point.name}, since other paths go around it. "
+                f"It can at: {', '.join(cut.name for cut in cuts)}."
+            )
+        return cuts[point]
+
+    def run(
+        self,
+        batch: Batch,
+        stages: slice = slice(None),
+        activation: Tensor | None = None,
+        readers: Mapping[Point, Action] | None = None,
+        clean: CleanProducts | None = None,
+    ) -> Any:
+        """Run some or all of the stages, a chunk at a time.
+
+        Args:
+            activation: What enters the first of the stages, unless that is the model's first.
+            readers: Called for each chunk after the hooks at their points, with no private copy.
+            clean: For runs of the same rows that share what comes before their edits.
+        """
+
+        def run_chunk(call: Call, rows: slice) -> Any:
+            is_whole = rows.stop >= len(batch) and not rows.start
+            part = batch if is_whole else batch[rows]
+            x = self.model.first_activation(part) if activation is None else activation[rows]
+            forward_pass = call._forward_pass(part, readers or {}, clean if is_whole else None)
+            return within(forward_pass, lambda: self._through(self.model.stages(part)[stages], x))
+
+        return join((run_chunk(call, rows) for call, rows in self.chunks(batch)), len(batch))
+
+    def _through(self, stages: Sequence[Any], x: Any) -> Any:
+        if x.is_cuda:
+            # TF32 rounds to 10 bits, which would drown many of the effects measured. It stays off,
+            # since a backward pass reads the setting later.
+            torch.backends.cudnn.allow_tf32 = False
+        with self.model.arithmetic(self.model.precision):
+            for stage in stages:
+                x = stage(x)
+        return x
+
+    def _forward_pass(
+        self, batch: Batch, readers: Mapping[Point, Action], clean: CleanProducts | None
+    ) -> ForwardPass:
+        actions: dict[str, list[Action]] = defaultdict(list)
+        for point, fn in self.hooks:
+            hook = partial(fn, batch=batch) if isinstance(fn, Edit) else fn
+            actions[point.name].append(partial(_apply, hook))
+        for point, reader in readers.items():
+            actions[point.name].append(reader)
+        # A transcoder reads what an SAE at the same point has written.
+        for splice in sorted(self.splices, key=lambda splice: self.order(splice.writes)):
+            for point, action in splice.actions():
+                actions[point.name].append(action)
+        return ForwardPass(dict(actions), self.model.fast_paths, clean)
+
+    @cached_property
+    def _order(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.points)}
+
+
+def _apply(fn: HookFn, activation: Tensor, point: Point) -> Tensor:
+    if forward_pass := current_pass():
+        forward_pass.clean = None
+    return point.apply_hook(fn, activation)
+
+
+def _with_points_of(model: StagedModel[Any, Any], splices: Sequence[Splice]) -> dict[str, Point]:
+    following = {splice.writes: splice.points for splice in splices}
+    own = (module for module in model.mod_dict.values() if isinstance(module, Point))
+    return {p.name: p for point in own for p in (point, *following.get(point, ()))}

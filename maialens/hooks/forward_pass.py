@@ -1,0 +1,72 @@
+"""The forward pass that is under way, which is how a layer learns what its caller wants.
+
+It is held in a context variable, in a context that is made for the pass and dropped with it. So
+there is nothing to undo afterwards: no interrupt can leave a hook behind, and no other thread or
+nested call can see one.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+T = TypeVar("T")
+Action = Callable[[Tensor, Any], Tensor]
+"""From an activation and its hook point to the activation that goes on. It does not write to it."""
+
+
+@dataclass(frozen=True)
+class CleanProducts:
+    """What layers computed before any edit, for other edited runs of the same rows to share."""
+
+    n_rows: int
+    by_layer: dict[Hashable, Tensor] = field(default_factory=dict)
+
+
+@dataclass
+class ForwardPass:
+    actions: Mapping[str, Sequence[Action]]
+    """What happens at each hook point, in order."""
+    fast_paths: bool
+    clean: CleanProducts | None = None
+    """Set to `None` as soon as a hook has had the chance to change anything."""
+
+
+_current: ContextVar[ForwardPass | None] = ContextVar("maialens_forward_pass", default=None)
+
+
+def current_pass() -> ForwardPass | None:
+    # The compiler cannot trace a context variable.
+    return None if torch.compiler.is_compiling() else _current.get()
+
+
+def within(forward_pass: ForwardPass | None, work: Callable[[], T]) -> T:
+    """Do some work as part of a pass or, with `None`, outside of any."""
+    if torch.compiler.is_compiling() and not (forward_pass and forward_pass.actions):
+        return work()
+    context = copy_context()
+    context.run(_current.set, forward_pass)
+    return context.run(work)
+
+
+def fast_paths_are_on() -> bool:
+    forward_pass = current_pass()
+    return forward_pass is not None and forward_pass.fast_paths
+
+
+def shared_while_clean(layer: Hashable, compute: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """`compute(x)`, where `x` may hold the same rows several times over.
+
+    Until the first hook of a pass has acted, `x` is what the unedited run has there. The product is
+    then computed only once for all the runs that share their `CleanProducts`.
+    """
+    forward_pass = current_pass()
+    if forward_pass is None or (clean := forward_pass.clean) is None:
+        return compute(x)
+    if layer not in clean.by_layer:
+        clean.by_layer[layer] = compute(x[: clean.n_rows])
+    product = clean.by_layer[layer]
+    return product if len(x) == clean.n_rows else torch.cat([product] * (len(x) // clean.n_rows))
