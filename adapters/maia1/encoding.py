@@ -2,26 +2,24 @@
 
 import chess
 import numpy as np
-from jaxtyping import Bool, Int, UInt8
+from jaxtyping import Int, UInt8
 
 from maialens.board import vocabulary
-from maialens.board.bitboards import NONE, SQUARE, Bitboards, unpack
-from maialens.board.plies import snapshot
+from maialens.board.bitboards import NONE, SQUARE, unpack
 from maialens.board.positions import Positions
 
 N_PLANES = 112
-_START = np.array(snapshot(chess.Board())[0], dtype=np.uint64)
 _PROMOTIONS = (chess.ROOK, chess.BISHOP, chess.QUEEN)
 
 
 def planes(positions: Positions) -> UInt8[np.ndarray, "position 112 8 8"]:
     """Eight boards, newest first; castling; Black to move; the fifty-move count; zeros; ones."""
-    sets = []
+    # lc0 fills the history that it is not given, but puts nothing before the start of a game.
+    filler, from_start = positions.before_history()
+    sets, filling = [], filler.pieces * ~from_start[:, None]
     for plies_ago in range(8):
         boards, repeated, known = positions.history(plies_ago)
-        # Unknown boards repeat the earliest, but nothing comes before the start of a game.
-        exists = known | ~_is_start(boards)
-        sets.append(np.column_stack([boards.pieces, repeated * ~NONE]) * exists[:, None])
+        sets += [np.where(known[:, None], boards.pieces, filling), repeated[:, None] * ~NONE]
     rooks = SQUARE[[chess.A1, chess.H1, chess.A8, chess.H8]]
     constants = np.column_stack(
         [
@@ -34,11 +32,6 @@ def planes(positions: Positions) -> UInt8[np.ndarray, "position 112 8 8"]:
     ).astype(np.uint8)
     squares = [unpack(np.hstack(sets)).view(np.uint8), constants[..., None].repeat(64, axis=-1)]
     return np.hstack(squares).reshape(-1, N_PLANES, 8, 8)
-
-
-def _is_start(boards: Bitboards) -> Bool[np.ndarray, " position"]:
-    # The start looks the same from either side.
-    return (boards.to_array() == _START).all(-1)
 
 
 def _policy_place(move: chess.Move) -> int:

@@ -1,7 +1,8 @@
 """Positions that differ from a given one by a single piece, and are still legal.
 
-Squares are those of the real board. An altered position keeps its ratings and its game, loses its
-history, and loses any castling right or en passant capture that it no longer has.
+Squares are those of the real board. An altered position keeps its ratings, its game, its counters
+and its history, through which the alteration is carried back (see `maialens.board.history`). It
+loses any castling right or en passant capture that it no longer has.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -24,14 +25,43 @@ Changes = dict[chess.Square, chess.Piece | None]
 
 
 def remove_piece(positions: Positions, square: Squares, *, keep: Moves | None = None) -> Positions:
-    """Take a piece off the board. `keep` is a move that must stay legal."""
+    """The positions with one piece taken off the board, and off each earlier board of the game.
+
+    Args:
+        positions: The positions to alter.
+        square: The piece's square on the real board: one for all positions, or one for each.
+        keep: A move that must stay legal: one for all positions, or one for each.
+
+    Returns:
+        The altered positions, with the same ratings and games. An illegal one is an error.
+
+    >>> position = Positions.from_fens("4k3/8/8/3p4/4N3/8/8/4K3 w - - 0 30", elo=1500)
+    >>> remove_piece(position, "d5").fens
+    ['4k3/8/8/8/4N3/8/8/4K3 w - - 0 30']
+    """
     return _alter_each(positions, [square], keep, lambda board, at: {_occupied(board, at): None})
 
 
 def move_piece(
     positions: Positions, origin: Squares, target: Squares, *, keep: Moves | None = None
 ) -> Positions:
-    """Put a piece on any empty square, without changing whose turn it is."""
+    """The positions with one piece put on any empty square, and the same side to move.
+
+    On earlier boards of the game, the piece stands on `target` whenever that square was empty.
+
+    Args:
+        positions: The positions to alter.
+        origin: The piece's square on the real board: one for all positions, or one for each.
+        target: The empty square to put it on, given in the same way.
+        keep: A move that must stay legal: one for all positions, or one for each.
+
+    Returns:
+        The altered positions, with the same ratings and games. An illegal one is an error.
+
+    >>> position = Positions.from_fens("4k3/8/8/3p4/4N3/8/8/4K3 w - - 0 30", elo=1500)
+    >>> move_piece(position, "e4", "a1").fens
+    ['4k3/8/8/3p4/8/8/8/N3K3 w - - 0 30']
+    """
 
     def changes(board: chess.Board, origin: int, target: int) -> Changes:
         return {_occupied(board, origin): None, _vacant(board, target): board.piece_at(origin)}
@@ -42,7 +72,23 @@ def move_piece(
 def add_piece(
     positions: Positions, piece: str, square: Squares, *, keep: Moves | None = None
 ) -> Positions:
-    """Put a new piece on an empty square: `"N"` is a white knight, and `"n"` a black one."""
+    """The positions with a new piece on an empty square.
+
+    On earlier boards of the game, the piece stands there whenever that square was empty.
+
+    Args:
+        positions: The positions to alter.
+        piece: The piece's letter as in a FEN: `"N"` is a white knight, and `"n"` a black one.
+        square: An empty square of the real board: one for all positions, or one for each.
+        keep: A move that must stay legal: one for all positions, or one for each.
+
+    Returns:
+        The altered positions, with the same ratings and games. An illegal one is an error.
+
+    >>> position = Positions.from_fens("4k3/8/8/3p4/4N3/8/8/4K3 w - - 0 30", elo=1500)
+    >>> add_piece(position, "P", "d3").fens
+    ['4k3/8/8/3p4/4N3/3P4/8/4K3 w - - 0 30']
+    """
     if piece not in list("PNBRQpnbrq"):
         raise ValueError(
             f"{piece!r} is not a piece to add. Use P N B R Q for White, or lower case for Black."
@@ -58,8 +104,21 @@ def counterfactuals(
 ) -> tuple[Positions, list[str]]:
     """Every legal change of one piece in one position, and a name for each.
 
-    Names read `-Nf3` (removed), `Nf3-d4` (moved) and `+pe5` (added), with Black's pieces in lower
-    case. To patch against them, repeat the position: `position[[0] * len(altered)]`.
+    To patch against them, repeat the position: `position[[0] * len(altered)]`.
+
+    Args:
+        position: A single position.
+        keep: A move that must stay legal. Changes that would make it illegal are left out.
+        kinds: Which changes to make, of `"remove"`, `"move"` and `"add"`.
+
+    Returns:
+        The altered positions, and their names. Names read `-Nf3` (removed), `Nf3-d4` (moved) and
+        `+pe5` (added), with the real board's squares and Black's pieces in lower case.
+
+    >>> position = Positions.from_fens("4k3/8/8/3p4/4N3/8/8/4K3 w - - 0 30", elo=1500)
+    >>> altered, names = counterfactuals(position, kinds=["remove"])
+    >>> len(altered), names
+    (2, ['-Ne4', '-pd5'])
     """
     if len(position) != 1:
         raise ValueError(
@@ -73,7 +132,7 @@ def counterfactuals(
     for name, changes in _all_changes(board, kinds):
         with suppress(ValueError):
             found[name] = _altered(board, changes, kept)
-    return position[[0] * len(found)].with_boards(list(found.values())), list(found)
+    return position[[0] * len(found)].with_alterations(list(found.values())), list(found)
 
 
 def without_each_piece(
@@ -81,7 +140,12 @@ def without_each_piece(
 ) -> Iterator[tuple[Positions, Int[np.ndarray, " n"], Int[np.ndarray, " n"]]]:
     """Rounds in which positions lose one piece each, until all that can go have gone once.
 
-    Yields the whole batch, the rows that were altered, and the squares that were emptied.
+    Args:
+        positions: The positions to alter. Their histories are kept, less the piece.
+        keep: For each position, flags over the policy for the moves that must stay legal.
+
+    Yields:
+        The whole batch, the rows that were altered, and the real squares that were emptied.
     """
     boards = positions.boards
     options: list[list[tuple[chess.Square, chess.Board]]] = []
@@ -98,7 +162,7 @@ def without_each_piece(
         altered = [
             choice[1] if choice else board for choice, board in zip(choices, boards, strict=True)
         ]
-        yield positions.with_boards(altered), rows, squares
+        yield positions.with_alterations(altered), rows, squares
 
 
 def _all_changes(board: chess.Board, kinds: Sequence[Kind]) -> Iterator[tuple[str, Changes]]:
@@ -127,7 +191,7 @@ def _alter_each(
             boards.append(
                 _altered(board, wanted, [] if move is None else [parse_move(board, move)])
             )
-    return positions.with_boards(boards)
+    return positions.with_alterations(boards)
 
 
 def _altered(board: chess.Board, changes: Changes, kept: list[chess.Move]) -> chess.Board:

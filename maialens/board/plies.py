@@ -21,13 +21,16 @@ PLY = np.dtype(
         ("repeated", bool),  # The same position stood earlier in the game.
         ("move", np.int16),  # The policy index of the move that was played, or NO_MOVE.
         ("n_earlier", np.int32),  # How many rows directly above are this game's earlier plies.
+        ("is_start", bool),  # The standard start with White to move, or an alteration of it.
+        ("double_step", np.uint8),  # The file, as a bit, of a pawn that has just gone two squares.
+        ("added", np.uint64),  # The squares on which alterations have put pieces.
         ("game", np.int64),
         ("origin", np.int64),  # The identity of the position that this one was altered from, or 0.
     ]
 )
 
-Snapshot = tuple[tuple[int, ...], bool, int, int, int]
-"""A real board's bitboards, turn and counters, and the policy index of the move played on it."""
+Snapshot = tuple[tuple[int, ...], bool, int, int, int, int]
+"""A real board's bitboards, turn, counters and double step, and the index of the move played."""
 
 _HOME_RANKS = np.uint64(chess.Board().occupied)
 _UCI = np.array(
@@ -67,7 +70,14 @@ def snapshot(board: chess.Board, move: chess.Move | None = None) -> Snapshot:
         *(board.clean_castling_rights(), en_passant),
     )
     index = vocabulary.NO_MOVE if move is None else move_index(move, board.turn)
-    return bitboards, board.turn, board.halfmove_clock, board.fullmove_number, index
+    double_step = 1 << chess.square_file(board.ep_square) if board.ep_square else 0
+    return bitboards, board.turn, board.halfmove_clock, board.fullmove_number, double_step, index
+
+
+def is_start(plies: np.ndarray) -> Bool[np.ndarray, " ply"]:
+    """Whether each row is the standard start with White to move, whatever its counters."""
+    start = np.array(snapshot(chess.Board())[0], dtype=np.uint64)
+    return (plies["board"] == start).all(-1) & plies["white"]
 
 
 def with_history(board: chess.Board) -> list[Snapshot]:
@@ -83,7 +93,7 @@ def with_history(board: chess.Board) -> list[Snapshot]:
 
 def ply_of(taken: Snapshot) -> int:
     """Half-moves since the start, by the move number."""
-    _, white, _, fullmove_number, _ = taken
+    _, white, _, fullmove_number, *_ = taken
     return 2 * (fullmove_number - 1) + (not white)
 
 
@@ -105,14 +115,16 @@ def to_plies(games: Sequence[Sequence[Snapshot]]) -> np.ndarray:
     rows = []
     for game in games:
         seen = set()
-        for n_earlier, (bitboards, white, halfmoves, fullmoves, move) in enumerate(game):
-            repeated = (bitboards, white) in seen
-            seen.add((bitboards, white))
-            rows.append((bitboards, white, halfmoves, fullmoves, repeated, move, n_earlier, 0, 0))
+        for n_earlier, (bitboards, white, *counters, double_step, move) in enumerate(game):
+            position = bitboards, white
+            history = position in seen, move, n_earlier, False, double_step
+            rows.append((*position, *counters, *history, 0, 0, 0))
+            seen.add(position)
     plies = np.array(rows, dtype=PLY)
     plies["game"] = np.repeat([_game_id(game) for game in games], [len(game) for game in games])
     black = ~plies["white"]
     plies["board"][black] = Bitboards.from_array(plies["board"][black]).flipped().to_array()
+    plies["is_start"] = is_start(plies)
     return plies
 
 

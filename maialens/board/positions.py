@@ -12,6 +12,7 @@ from jaxtyping import Bool, Int
 
 from maialens.board import plies
 from maialens.board.bitboards import Bitboards
+from maialens.board.history import HISTORY, before_double_step, carried_back, turned
 from maialens.board.legal import legal_mask
 from maialens.board.notation import BoardLike, MoveLike, about_position, parse_board, parse_move
 from maialens.board.ratings import Ratings, checked_ratings, elo_to_level
@@ -24,9 +25,6 @@ from maialens.board.vocabulary import N_MOVES, NO_MOVE
 
 if TYPE_CHECKING:
     import pandas
-
-HISTORY = 7
-"""How many earlier boards a position keeps, for models that read them."""
 
 _FEW = 3
 """For up to this many boards, python-chess lists moves faster than arrays do."""
@@ -195,10 +193,39 @@ class Positions:
         other._plies["origin"][other._rows] = self.identity
         return other
 
+    def with_alterations(self, boards: Sequence[chess.Board]) -> Self:
+        """These positions with one piece removed, added or moved, in their histories as well.
+
+        This is the step that `remove_piece`, `move_piece` and `add_piece` share. Prefer those,
+        which also check that the result is legal.
+
+        Args:
+            boards: Each position's board after its alteration.
+
+        Returns:
+            Positions with the same ratings, games, identities and counters, and no played moves.
+        """
+        present = plies.to_plies([[plies.snapshot(b)] for b in self.one_each(boards, "boards")])
+        if (present["white"] != self.white_to_move).any():
+            raise ValueError("An alteration cannot change the side to move.")
+        plies_ago = self._rows[:, None] - (rows := self._history_rows())
+        table = carried_back(self._plies[rows], plies_ago, present["board"])
+        table["move"][:, 0], table["origin"][:, 0] = NO_MOVE, self.identity
+        known = plies_ago == np.arange(HISTORY + 1)
+        return replace(
+            self,
+            _plies=table[:, ::-1][known[:, ::-1]],
+            _rows=known.sum(1).cumsum() - 1,
+            _best_moves=np.fromiter(repeat((), len(self)), dtype=object),
+            report=None,
+        )
+
     def without_history(self) -> Self:
         """The same boards as bare FENs would give them. Only Maia-1 can tell the difference."""
         table = self._plies[self._rows]
-        table["n_earlier"], table["repeated"] = 0, False
+        table["n_earlier"], table["repeated"], table["added"] = 0, False, 0
+        table["double_step"] = self.bitboards.en_passant >> 40
+        table["is_start"] = plies.is_start(table)
         return replace(self, _plies=table, _rows=np.arange(len(self)))
 
     def to_frame(self) -> "pandas.DataFrame":
@@ -344,9 +371,20 @@ class Positions:
             raise ValueError(f"Positions keep 0 to {HISTORY} earlier plies, not {plies_ago}.")
         back = np.minimum(plies_ago, self._column("n_earlier"))
         earlier = self._plies[self._rows - back]
-        flipped = Bitboards.from_array(earlier["board"]).flipped().to_array()
-        boards = np.where(back[:, None] % 2, flipped, earlier["board"])
-        return Bitboards.from_array(boards), earlier["repeated"], back == plies_ago
+        boards = Bitboards.from_array(turned(earlier["board"], back))
+        return boards, earlier["repeated"], back == plies_ago
+
+    def before_history(self) -> tuple[Bitboards, Bool[np.ndarray, " position"]]:
+        """What is known of the time before the earliest board that `history` gives.
+
+        Returns:
+            That board from the present mover's side, with the pawn's double step taken back if
+            its FEN named an en passant square; and whether it is the start of a game.
+        """
+        rows = self._history_rows()[:, -1]
+        earliest = self._plies[rows]
+        boards = turned(before_double_step(earliest).to_array(), self._rows - rows)
+        return Bitboards.from_array(boards), earliest["is_start"]
 
     def move_indices(self, moves: Moves) -> Int[np.ndarray, " position"]:
         """The policy index of a legal move in each position."""

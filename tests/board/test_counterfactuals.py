@@ -1,7 +1,11 @@
 import chess
+import numpy as np
 import pytest
 
 from maialens import Positions, add_piece, counterfactuals, move_piece, remove_piece
+from maialens.board.counterfactuals import without_each_piece
+from maialens_adapters.maia1.encoding import planes
+from tests.helpers import random_game
 
 POSITION = Positions.from_fens("r3k3/3r4/8/8/3pP3/8/3N4/4K3 b q e3 0 30", 1200, 1700)
 
@@ -37,3 +41,86 @@ def test_all_counterfactuals_are_legal_and_keep_the_move(positions):
         assert len(set(altered.fens) - set(position.fens)) == len(names) > 100
         move = chess.Move.from_uci(position.moves[0])
         assert all(board.is_valid() and move in board.legal_moves for board in altered.boards)
+
+
+def played(moves, fen=chess.STARTING_FEN):
+    board = chess.Board(fen)
+    for move in moves.split():
+        board.push_san(move)
+    return board
+
+
+HISTORIES = [
+    chess.Board(),
+    played("e4 d5 exd5"),
+    played("Nf3 Nf6 Ng1 Ng8 Nf3"),
+    played("O-O O-O-O e5 d5 exd6 bxa1=N Kh1", "r3k3/3p4/8/8/4P3/8/1p6/N3K2R w Kq - 0 30"),
+    *(random_game(seed, 21 + 9 * seed) for seed in range(6)),
+]
+
+
+def expected_planes(board, name):
+    """The unaltered planes, altered by taking back the moves one at a time in python-chess."""
+    expected = planes(Positions.from_fens(board, 1500))[0].reshape(112, 64)
+    frames, flip = expected[:104].reshape(8, 13, 64), 0 if board.turn else 56
+    piece, then = chess.Piece.from_symbol(name.lstrip("+-")[0]), board.copy()
+    square = None if name[0] == "+" else chess.parse_square(name.lstrip("-")[1:3])
+    target = None if name[0] == "-" else chess.parse_square(name[-2:]) ^ flip
+    for frame in frames[: len(board.move_stack) + 1]:
+        if square is not None:
+            frame[:12, square ^ flip] = 0
+        if target is not None and not frame[:12, target].any():
+            frame[piece.piece_type - 1 + 6 * (piece.color != board.turn), target] = 1
+        if then.move_stack:
+            move = then.pop()
+            came_from = {move.to_square: move.from_square}
+            if then.is_castling(move):
+                rook = move.from_square + (3 if then.is_kingside_castling(move) else -4)
+                came_from[(move.from_square + move.to_square) // 2] = rook
+            square = came_from.get(square, square)
+    return expected
+
+
+@pytest.mark.parametrize("board", HISTORIES, ids=range(len(HISTORIES)))
+def test_a_game_and_its_alterations_differ_in_the_alteration_alone(board):
+    position = Positions.from_fens(board, 1500)
+    altered, names = counterfactuals(position)
+    assert set(altered.identity) == set(position.identity)
+    but_castling = np.r_[:104, 108:112]
+    for index, (name, found) in enumerate(zip(names, planes(altered), strict=True)):
+        if name[0] == "-" or index % 13 == 0:
+            differing = found.reshape(112, 64) != expected_planes(board, name)
+            assert not differing[but_castling].any(), name
+
+
+def test_removing_each_piece_of_a_batch_is_removing_them_one_by_one():
+    positions = Positions.from_fens(HISTORIES, 1500)
+    for altered, rows, squares in without_each_piece(positions, np.zeros((10, 1880), bool)):
+        names = [chess.square_name(square) for square in squares]
+        assert altered[rows].digest == remove_piece(positions[rows], names).digest
+        others = np.setdiff1d(np.arange(len(positions)), rows)
+        assert altered[others].digest == positions[others].digest
+        assert Positions.concat([altered[:4], altered[4:]]).digest == altered.digest
+
+
+def test_removing_an_added_piece_leaves_the_game_as_it_was():
+    position = Positions.from_fens(
+        played("Nf3 e5 Nd4 e4 Nb5 a6", chess.STARTING_FEN.replace("/RN", "/R1")), 1500
+    )
+    for square in ("f3", "d4", "e5", "h5"):
+        assert remove_piece(add_piece(position, "N", square), square).digest == position.digest
+
+
+@pytest.mark.parametrize(("square", "trail"), [("e5", [chess.E5] * 8), ("f5", [37] + [53] * 7)])
+def test_a_fens_double_step_outlasts_its_capturer_and_goes_with_its_pawn(square, trail):
+    position = Positions.from_fens("4k3/8/8/4Pp2/8/8/8/4K3 w - f6 0 30", 1500)
+    differing = planes(position) != planes(remove_piece(position, square))
+    assert differing.reshape(112, 64).nonzero()[1].tolist() == trail
+
+
+def test_alterations_without_their_history_are_their_fens():
+    fens = [chess.STARTING_FEN, "rn2k3/8/8/4Pp2/8/8/8/4K3 w - f6 0 30"]
+    altered = remove_piece(Positions.from_fens(fens * 2, 1500), ["a2", "e5", "b1", "b8"])
+    assert (
+        planes(altered.without_history()) == planes(Positions.from_fens(altered.fens, 1500))
+    ).all()
