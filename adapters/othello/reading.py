@@ -6,26 +6,32 @@ from pathlib import Path
 
 import numpy as np
 
-from maialens.files import COMPRESSED_SUFFIXES, PathLike, read_lines
+from maialens.files import PathLike
+from maialens.text_files import format_suffix, read_lines
 from maialens_adapters.othello.notation import parse_moves
 
 Written = Iterator[tuple[str, str]]
 """Each game's place in its file, and its moves as text."""
 
 _WTB_HEADER, _WTB_RECORD, _WTB_FIRST_MOVE = 16, 68, 8
-_TAGS = re.compile(r'\[\s*(\w+)\s+".*?"\s*\]')
-_COMMENT = re.compile(r"\{[^}]*\}")
-_RESULT = re.compile(r"(?<!\S)(?:\d+\s*[-\u2013]\s*\d+|\*)[\s\x1a\ufeff]*$")
+# No alternative scans far and then fails, so that the time is linear in the text.
+_TOKEN = re.compile(
+    r"""(?P<comment>\{[^{}]*+\})
+    | (?P<tag>\[[^"\[\]\n]++"(?:[^"\n]|"(?![ \t]*+\]))*+(?:"[ \t]*+\])?)
+    | (?P<result>\d++[ \t]*+[-\u2013][ \t]*+\d++(?![\w.])|\*)
+    | (?P<first>1\.)
+    | \w+\.? | [^\s\ufeff\x1a]""",
+    re.VERBOSE,
+)
 
 
 def read_games(path: PathLike) -> tuple[list[str], list[list[int]]]:
     """The place and the tokens of each game that has moves."""
     path = Path(path).expanduser()
-    inner = path.with_suffix("") if path.suffix.lower() in COMPRESSED_SUFFIXES else path
     if path.suffix.lower() == ".wtb":
         written = _wtb(path)
     else:
-        written = (_pgn if inner.suffix.lower() == ".pgn" else _list)(read_lines(path))
+        written = (_pgn if format_suffix(path) == ".pgn" else _list)(read_lines(path))
     places, games = [], []
     for place, text in written:
         if text.strip(' \t\r\n\ufeff\x1a,;"'):
@@ -45,21 +51,18 @@ def _list(lines: Iterable[str]) -> Written:
 
 
 def _pgn(lines: Iterable[str]) -> Written:
-    """A game ends at its result, or where the next one's tags begin."""
-    start, moves = 0, ""
-    for number, line in enumerate(lines, start=1):
-        # Text before a tag is the end of the last game, where files were joined.
-        for index, piece in enumerate(_TAGS.split(line)):
-            if index % 2 == 0 and piece.strip():
-                start, moves = start if moves else number, moves + piece
-            if moves and (index % 2 or _has_ended(moves)):
-                yield f"the game at line {start}", _RESULT.sub("", _COMMENT.sub(" ", moves))
-                moves = ""
-    yield f"the game at line {start}", _COMMENT.sub(" ", moves)
-
-
-def _has_ended(moves: str) -> bool:
-    return moves.rfind("{") <= moves.rfind("}") and bool(_RESULT.search(moves))
+    """A game ends at its result, or where the next one's tags or its move 1 begin."""
+    text, line, counted = "".join(lines), 1, 0
+    moves: list[str] = []
+    for token in _TOKEN.finditer(text):
+        if token.lastgroup in ("tag", "result", "first"):
+            yield f"the game at line {line}", " ".join(moves)
+            moves = []
+        elif token.lastgroup is None:
+            if not moves:
+                line, counted = line + text.count("\n", counted, token.start()), token.start()
+            moves.append(token[0])
+    yield f"the game at line {line}", " ".join(moves)
 
 
 def _wtb(path: Path) -> Written:

@@ -1,3 +1,4 @@
+import time
 from collections import Counter
 from itertools import product
 
@@ -165,6 +166,8 @@ FORMS = {
     "typed.txt": "\ufeff# two games\r\nF5 D6 C3\r\n\r\n1. c4, 2. c3",
     "sheet.csv": '"f5","d6","c3"\nc4;c3;\n,,\n',
     "live.pgn": f"{TAGS}1. f5 d6\n3. c3\n3-4\n\n{TAGS}*\n\n{TAGS}1. c4 c3\n*\n",
+    "untagged.pgn": "1. f5 d6\n2. c3\n1. c4 c3\n",
+    "odd tags.pgn": '[Source:Id "7"]\nf5 d6 c3\n[Board No "3 [a]"]\nc4 c3\n',
     "wthor.pgn": f"{TAGS}\n1. F5 D6\n2. C3\n\n{TAGS}\n1. C4 C3\n",
     "joined.PGN": f"{TAGS}1.f5 {{a1 is\nbad, 1-0\n}} d6 2.c3 3-4\ufeff{TAGS}1.c4 c3".replace(
         "\n", "\r\n"
@@ -176,6 +179,15 @@ FORMS = {
 def test_files_as_people_save_them(tmp_path, name):
     (tmp_path / name).write_bytes(FORMS[name].encode())
     assert Games.from_file(tmp_path / name).moves == ["f5d6c3", "c4c3"]
+
+
+@pytest.mark.parametrize("piece", ["f5 d6\n", "{ f5\n", '[a "b] ', "1 ", "1"])
+def test_pgn_that_never_ends_a_game_is_refused_in_linear_time(tmp_path, piece):
+    (tmp_path / "a.pgn").write_text(piece * (480_000 // len(piece)))
+    start = time.process_time()
+    with pytest.raises(ValueError, match=r"a\.pgn"):
+        Games.from_file(tmp_path / "a.pgn")
+    assert time.process_time() - start < 5
 
 
 @pytest.mark.parametrize(
