@@ -47,10 +47,12 @@ def parse_board(given: object) -> chess.Board:
     def shown() -> str:
         return repr(given if isinstance(given, str) else board.fen())
 
-    if board.uci_variant != "chess" or board.chess960 or _castles_as_in_960(board):
+    is_960 = names_chess960_rooks(given) if isinstance(given, str) else board.chess960
+    if board.uci_variant != "chess" or is_960:
         name = "Chess960" if board.uci_variant == "chess" else board.aliases[0]
         raise VariantError(f"{shown()} is {name}. Maia knows standard chess only: leave it out.")
-    if status := board.status():
+    # python-chess itself ignores castling rights that cannot apply.
+    if status := board.status() & ~chess.Status.INVALID_CASTLING_RIGHTS:
         faults = ", ".join(str(flag.name).lower().replace("_", " ") for flag in status)
         raise ValueError(f"{shown()} is an impossible position ({faults}). Correct the FEN.")
     if not any(board.legal_moves):
@@ -59,13 +61,13 @@ def parse_board(given: object) -> chess.Board:
     return board
 
 
-def _castles_as_in_960(board: chess.Board) -> bool:
-    """As opposed to rights that were left standing after the king or a rook had moved."""
-    if not board.has_chess960_castling_rights():
-        return False
-    as_960 = board.copy(stack=False)
-    as_960.chess960 = True
-    return not as_960.status() & chess.Status.INVALID_CASTLING_RIGHTS
+def names_chess960_rooks(fen: str) -> bool:
+    """Whether a FEN gives, by the letters of their files, castling rights that only Chess960 has.
+
+    `KQkq` cannot tell: board editors leave it standing wherever the kings and rooks are.
+    """
+    by_file = any(re.search("[A-Ha-h]", rights) for rights in fen.split()[2:3])
+    return by_file and chess.Board(fen.translate(_DASHES)).has_chess960_castling_rights()
 
 
 def _parse_fen(fen: str) -> chess.Board:

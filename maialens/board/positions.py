@@ -16,6 +16,7 @@ from maialens.board.history import HISTORY, before_double_step, carried_back, tu
 from maialens.board.legal import legal_mask
 from maialens.board.notation import BoardLike, MoveLike, about_position, parse_board, parse_move
 from maialens.board.ratings import Ratings, checked_ratings, elo_to_level
+from maialens.board.reading.columns import Columns
 from maialens.board.reading.filters import FIRST_PLY, Filter, GameFilter, Speed
 from maialens.board.reading.formats import Format, Source, open_source
 from maialens.board.reading.records import ReadReport
@@ -87,13 +88,66 @@ class Positions:
         return positions
 
     @classmethod
-    def from_file(cls, source: Source, **options: Any) -> Self:
-        """All the positions of a file, of several, or of a data frame.
+    def from_file(
+        cls,
+        source: Source,
+        *,
+        filter: Filter = "default",
+        speed: Speed | None = None,
+        balance: bool = False,
+        elo: float | None = None,
+        max_positions: int | None = None,
+        interleave: bool = False,
+        format: Format | None = None,
+        columns: Columns | None = None,
+        allow_cut_off: bool = False,
+        progress: bool = True,
+    ) -> Self:
+        """Read all the positions of a file, of several files, or of a data frame.
 
-        The options (`filter`, `speed`, `balance`, `elo`, `max_positions`) are those of `stream`.
-        `.report` says how many games and positions were kept, and why the rest were not.
+        Args:
+            source: A file of PGN, FENs or EPDs, CSV, Parquet, or Lichess's puzzles or evaluations;
+                text may be `.zst`, `.gz` or `.bz2`. Also a list of such files, or a data frame.
+            filter: `"default"` drops the first 10 plies, and moves made with 30 seconds or less
+                where there are clocks. `"maia2"` is Maia-2's own filter, which needs `speed` and
+                clocks. `None` keeps every position in which a move was played. Positions that
+                are given singly, not as games, are always kept.
+            speed: Keep only `"bullet"`, `"blitz"`, `"rapid"` or `"classical"` games.
+            balance: In each run of 20,000 games, keep at most 20 per pair of rating levels.
+            elo: The rating of players for whom the file has none. Without it, they are skipped.
+            max_positions: Stop reading once this many positions are kept.
+            interleave: Take a game from each file in turn, so that all count in a partial read.
+            format: `"pgn"`, `"fen"`, `"csv"`, `"parquet"` or `"evals"`, if the ending does not say.
+            columns: For a table, the name of the column that has each role, or `None` if none
+                has: `{"opponent_elo": "opp_rating_before"}`. The roles are `board`, `move`,
+                `best_moves`, `active_elo`, `opponent_elo`, `white_elo`, `black_elo`, `game_id`
+                and `movetext`. Those left out are found by their usual names.
+            allow_cut_off: Read a compressed file that ends early, such as a download that was
+                stopped on purpose, up to its last whole game or row.
+            progress: Show a progress bar once the read has proved to be long.
+
+        Returns:
+            The positions in the order of the files. Their `report` says how many games and
+            positions were kept, and why the rest were not.
+
+        >>> from maialens import bundled_games
+        >>> Positions.from_file(bundled_games(), max_positions=3).ply.tolist()
+        [10, 11, 12]
         """
-        chunks = list(cls.stream(source, **options))
+        stream = cls.stream(
+            source,
+            filter=filter,
+            speed=speed,
+            balance=balance,
+            elo=elo,
+            max_positions=max_positions,
+            interleave=interleave,
+            format=format,
+            columns=columns,
+            allow_cut_off=allow_cut_off,
+            progress=progress,
+        )
+        chunks = list(stream)
         return replace(cls.concat(chunks), report=chunks[0].report)
 
     @classmethod
@@ -108,26 +162,39 @@ class Positions:
         max_positions: int | None = None,
         interleave: bool = False,
         format: Format | None = None,
+        columns: Columns | None = None,
+        allow_cut_off: bool = False,
         progress: bool = True,
     ) -> Iterator[Self]:
-        """Read in flat memory, some whole games at a time.
+        """Read files of any size in flat memory, some thousands of positions at a time.
 
         Args:
-            source: PGN, FEN or EPD lists, CSV, Parquet, Lichess's puzzles or its evaluations;
-                plain, `.zst`, `.gz` or `.bz2`. Also a list of such files, or a data frame.
+            source: A file of PGN, FENs or EPDs, CSV, Parquet, or Lichess's puzzles or evaluations;
+                text may be `.zst`, `.gz` or `.bz2`. Also a list of such files, or a data frame.
             filter: `"default"` drops the first 10 plies, and moves made with 30 seconds or less
                 where there are clocks. `"maia2"` is Maia-2's own filter, which needs `speed` and
-                clocks. `None` keeps every position in which a move was played. Bare positions
-                are always kept.
-            speed: Keep only games of this speed.
+                clocks. `None` keeps every position in which a move was played. Positions that
+                are given singly, not as games, are always kept.
+            speed: Keep only `"bullet"`, `"blitz"`, `"rapid"` or `"classical"` games.
             balance: In each run of 20,000 games, keep at most 20 per pair of rating levels.
             elo: The rating of players for whom the file has none. Without it, they are skipped.
-            max_positions: Stop reading once there are this many.
+            max_positions: Stop reading once this many positions are kept.
             interleave: Take a game from each file in turn, so that all count in a partial read.
-            format: Needed only where the file's ending does not tell.
+            format: `"pgn"`, `"fen"`, `"csv"`, `"parquet"` or `"evals"`, if the ending does not say.
+            columns: For a table, the name of the column that has each role, or `None` if none
+                has: `{"opponent_elo": "opp_rating_before"}`. The roles are `board`, `move`,
+                `best_moves`, `active_elo`, `opponent_elo`, `white_elo`, `black_elo`, `game_id`
+                and `movetext`. Those left out are found by their usual names.
+            allow_cut_off: Read a compressed file that ends early, such as a download that was
+                stopped on purpose, up to its last whole game or row.
+            progress: Show a progress bar once the read has proved to be long.
+
+        Returns:
+            An iterator over chunks of whole games. They share one `report`, which grows as the
+            read goes on.
         """
         rules = GameFilter(filter, speed, balance, elo)
-        files = open_source(source, format, rules, progress)
+        files = open_source(source, rules, format, columns or {}, allow_cut_off, progress)
         chunks = read_chunks(files, rules, max_positions, interleave)
         return (cls(*chunk, rules.report) for chunk in chunks)
 

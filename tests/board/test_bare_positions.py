@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 
 import chess
 import pandas as pd
@@ -8,7 +9,7 @@ import pytest
 
 from maialens import Positions
 from maialens.board.reading.stream import MalformedWarning
-from maialens.files import zstd
+from maialens.text_files import zstd
 from tests.board.test_pgn import read, rows  # noqa: F401
 from tests.helpers import shared_file
 
@@ -32,7 +33,18 @@ def as_csv(frame, **options):
     return frame.to_csv(index=False, lineterminator="\n", **options)
 
 
+def as_r_writes(frame, separator):
+    text = frame.to_csv(sep=separator, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    return text.removeprefix(f'""{separator}')
+
+
 TABLES = {
+    "R's row names": lambda f: as_r_writes(f, ","),
+    "R's defaults": lambda f: as_r_writes(f[f.columns[::-1]], " "),
+    "scientific": lambda f: as_csv(f.assign(active_elo=f.active_elo.map("{:.3E}".format))),
+    "scientific with commas": lambda f: as_csv(
+        f.astype({"opponent_elo": float}), sep=";", decimal=",", float_format="%.18e"
+    ),
     "clean": as_csv,
     "semicolons": lambda f: as_csv(f, sep=";"),
     "tabs": lambda f: as_csv(f, sep="\t"),
@@ -66,6 +78,61 @@ def test_frames_and_parquet(read, frame, positions):
     assert rows(read(frame.to_parquet(), "a.parquet")) == rows(positions)
     with pytest.raises(ValueError, match=r"a\.parquet.*cut off"):
         read(frame.to_parquet()[:-50], "a.parquet")
+
+
+@pytest.mark.parametrize(
+    "name", ["opp_rating_before", "opponent_elo_pre", "OppEloPre", "prev_elo_2", "opp_glicko"]
+)
+def test_a_rating_that_would_go_unread_is_refused_until_it_is_named(read, frame, positions, name):
+    text = as_csv(frame.rename(columns={"opponent_elo": name}))
+    with pytest.raises(ValueError, match=f"'{name}' looks like a rating.*columns="):
+        read(text, "a.csv", elo=1500)
+    assert rows(read(text, "a.csv", columns={"opponent_elo": name})) == rows(positions)
+    ignored = read(text, "a.csv", columns={"opponent_elo": None})
+    assert ignored.opponent_elo.tolist() == positions.elo.tolist()
+
+
+def test_named_columns_win_over_the_usual_names(read, frame, positions):
+    table = by_colour(frame).set_axis(["state", "ply", "white_rating_pre", "b"], axis=1)
+    names = dict(zip(["board", "move", "white_elo", "black_elo"], table, strict=True))
+    with pytest.raises(ValueError, match="'white_rating_pre' looks like a rating"):
+        Positions.from_file(table, elo=1500, columns={"board": "state"})
+    table = table.assign(fen=chess.STARTING_FEN, move="e4", rating=3000)
+    assert rows(read(as_csv(table), "a.csv", columns=names)) == rows(positions)
+    assert rows(read(table.to_parquet(), "a.parquet", columns=names)) == rows(positions)
+
+
+@pytest.mark.parametrize(
+    ("name", "columns", "message"),
+    [
+        ("a.csv", {"my_rating": "active_elo"}, "'my_rating' is not a role"),
+        ("a.csv", {"active_elo": "typo"}, "names 'typo', and the table has 0"),
+        ("a.csv", {"board": "typo"}, "names 'typo', and the table has no"),
+        ("a.fen", {"board": "fen"}, "columns= is for CSV"),
+    ],
+)
+def test_columns_that_cannot_apply_are_refused(read, frame, name, columns, message):
+    with pytest.raises(ValueError, match=message):
+        read(as_csv(frame), name, columns=columns)
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        ("a.fen", "{0}\n{1}\n"),
+        ("a.csv", "fen\n{0}\n{1}\n"),
+        ("a.pgn", '[FEN "{0}"]\n\n*\n\n[FEN "{1}"]\n\n*\n'),
+    ],
+)
+def test_stale_castling_rights_are_dropped_and_counted(read, name, form):
+    stale = "4k3/8/8/8/8/8/4P3/4K3 w KQkq - 0 1"
+    positions = read(form.format(stale, chess.STARTING_FEN), name, elo=1500)
+    assert positions.fens == [stale.replace("KQkq", "-"), chess.STARTING_FEN]
+    assert "castling rights that cannot apply from 1 FENs" in str(positions.report)
+
+
+def test_a_file_name_need_not_be_utf_8(read, frame, positions):
+    assert rows(read(frame.to_parquet(), os.fsdecode(b"\xe9.parquet"))) == rows(positions)
 
 
 def test_a_frame_of_positions_reads_back_with_its_games(read, positions):
@@ -106,6 +173,9 @@ def test_bad_rows_are_counted(frame, read):
         ("fen,elo,their_rating\n{fen},1200,1900\n", "'their_rating' looks like a rating"),
         ("fen,elo,elo\n{fen},1500,1600\n", "'elo' and 'elo' could each be"),
         ("fen,moves,elo\n{fen},e2e4 e7e5,1500\n", "could be a puzzle's solution"),
+        ("fen,elo,opp_elo\nfen,opp_elo,elo\n", "Another header begins at line 2"),
+        pytest.param("fen," + "x" * 140_000, "line 1 cannot be read: field larger", id="long cell"),
+        ("fen,line,cp\n{fen},e2e4,30\n", "lack the column 'depth'"),
         ("fen,move\n{fen},e4\n", r"(?s)1 no rating.*Pass elo="),
         (
             'fen,elo,note\n{fen},1500,"oops\n{fen},1500,\n',
@@ -210,6 +280,17 @@ def test_puzzles_start_after_the_first_move_and_have_no_player_rating(read):
     assert rows(read(text, "puzzles.csv", elo=1234)) == expected
     with pytest.raises(ValueError, match="Pass elo="):
         read(text, "puzzles.csv")
+
+
+def test_any_mate_solves_a_puzzle(read):
+    table = pd.read_csv(shared_file("chess/puzzles.csv.zst"))
+    table = table[table.Moves.str.count(" ") == 1][:500]
+    positions = read(table.assign(movetext="1. e4").to_parquet(), "a.parquet", elo=1500)
+    for board, best, moves in zip(positions.boards, positions.best_moves, table.Moves, strict=True):
+        mates = {move.uci() for move in board.legal_moves if board.san(move).endswith("#")}
+        solution = board.parse_uci(moves.split()[1]).uci()
+        assert (best[0], set(best)) == (solution, mates if solution in mates else {solution})
+    assert sum(len(best) > 1 for best in positions.best_moves) > 5
 
 
 def test_the_evaluations_database(read):

@@ -1,8 +1,11 @@
+import gzip
 import json
 
+import pandas as pd
 import pytest
 
 from maialens import Evaluation, Positions, Stockfish, read_evaluations
+from tests.helpers import shared_file
 
 BLACK = "r3k2r/8/8/8/4P3/8/8/4K3 b kq -"
 
@@ -51,6 +54,87 @@ def test_looking_up_ignores_counters_and_useless_en_passant_squares(tmp_path):
     path.write_text(path.read_text() + '[Event "not evaluations"]')
     with pytest.raises(ValueError, match=r"line 3: .* is not a record"):
         read_evaluations(path, positions)
+
+
+@pytest.fixture
+def editions(tmp_path):
+    """The same evaluations as JSON lines, and as the table that has a row for each line."""
+    records = [
+        json.loads(shared_file("chess/lichess-eval-record.jsonl").read_text()),
+        record(
+            ("a8a1", {"mate": -2}),
+            ("e8h8", 0),
+            others=[{"depth": 30, "knodes": 5, "pvs": [{"cp": 9, "line": "a8b8"}]}],
+        ),
+        record(("a8a1", 0), ("h8h1", 10), ("a8a2", 50), fen=BLACK.replace("kq", "k")),
+    ]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
+    table = pd.json_normalize(
+        records, ["evals", "pvs"], ["fen", ["evals", "depth"], ["evals", "knodes"]]
+    )
+    table = table.rename(columns=lambda name: name.removeprefix("evals."))
+    return tmp_path / "a.jsonl", table[["fen", "line", "depth", "knodes", "cp", "mate"]]
+
+
+@pytest.mark.parametrize("types", [{}, {"cp": "Int16", "mate": "Int8", "depth": "uint8"}])
+def test_the_parquet_edition_reads_as_the_json_lines(editions, tmp_path, types):
+    lines, table = editions
+    table.astype(types).to_parquet(path := tmp_path / "a.parquet", row_group_size=4)
+    table.astype(types).to_csv(tmp_path / "a.csv")
+    expected = Positions.from_file(lines, elo=1500)
+    assert expected.best_moves == [["g2e4", "f4g3"], ["a8a1"], ["a8a1", "h8h1"]]
+    for source in (path, tmp_path / "a.csv", table):
+        assert Positions.from_file(source, elo=1500).to_frame().equals(expected.to_frame())
+    asked = Positions.concat([expected[::-1], Positions.from_fens(BLACK.replace("kq", "-"), 1500)])
+    assert read_evaluations(path, asked) == read_evaluations(lines, asked)
+    assert [found is None for found in read_evaluations(path, asked)] == [False] * 3 + [True]
+
+
+def test_shuffled_rows_are_looked_up_whole_and_never_read_as_more_positions(editions, tmp_path):
+    lines, table = editions
+    pd.concat([table[::2], table[1::2]]).to_parquet(path := tmp_path / "a.parquet")
+    positions = Positions.from_file(lines, elo=1500)
+    assert read_evaluations(path, positions) == read_evaluations(lines, positions)
+    with pytest.raises(ValueError, match="are not together"):
+        Positions.from_file(path, elo=1500)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.jsonl", b"", "no evaluations"),
+        ("a.jsonl", b"\n \n", "no evaluations"),
+        ("a.jsonl.gz", gzip.compress(b""), "no evaluations"),
+        ("a.jsonl", b'{"fen": "8/8/8/8/8/8/8/8 w - -", "score": 3}', "is not a record"),
+        (
+            "a.parquet",
+            pd.DataFrame(columns=["fen", "line", "depth", "cp"]).to_parquet(),
+            "no evaluations",
+        ),
+        ("a.parquet", pd.DataFrame({"fen": [BLACK]}).to_parquet(), "have the columns"),
+    ],
+    ids=range(6),
+)
+def test_a_file_without_evaluations_is_an_error(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ValueError, match=message):
+        read_evaluations(tmp_path / name, Positions.from_fens(BLACK, 1500))
+
+
+def test_a_stopped_download_is_looked_through_when_asked(tmp_path):
+    whole = gzip.compress(json.dumps(record(("a8a1", 0))).encode() + b'\n{"fen": "8/8')
+    (path := tmp_path / "a.jsonl.gz").write_bytes(whole[:-4])
+    positions = Positions.from_fens(BLACK, 1500)
+    with pytest.raises(ValueError, match="allow_cut_off=True"):
+        read_evaluations(path, positions)
+    assert read_evaluations(path, positions, allow_cut_off=True)[0].best_move == "a8a1"
+
+
+def test_a_chess960_record_does_not_answer_for_a_standard_position(tmp_path):
+    fen = "1r2k3/8/8/8/8/8/8/4K3 b b -"
+    (tmp_path / "a.jsonl").write_text(json.dumps(record(("b8b1", 0), fen=fen)))
+    positions = Positions.from_fens(fen.replace(" b -", " - -"), 1500)
+    assert read_evaluations(tmp_path / "a.jsonl", positions) == [None]
 
 
 def test_stockfish_scores_both_colours_for_the_mover(stockfish):

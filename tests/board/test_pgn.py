@@ -8,12 +8,13 @@ from collections import Counter
 import chess
 import chess.pgn
 import numpy as np
+import pandas as pd
 import pytest
 
 from maialens import Positions
 from maialens.board.reading import filters
 from maialens.board.reading.stream import MalformedWarning
-from maialens.files import MAX_CHARACTERS, zstd
+from maialens.text_files import MAX_CHARACTERS, zstd
 from tests.helpers import mirrored_move, pgn_of, random_game, shared_file
 
 GAMES = [random_game(seed, 70) for seed in range(4)]
@@ -99,6 +100,79 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, variant):
     assert str(positions.report) == f"Kept {len(positions)} positions of 4 games."
 
 
+ODD_TAGS = [
+    '[Source:Id "7"]',
+    '[Board No "3"]',
+    '[A+b#c=d "x"]',
+    '[Größe "3"]',
+    "[Round 3]",
+    "[Annotator]",
+    "[]",
+    "[White Team Lions]",
+    '[Annotator "unclosed',
+    '[Annotator "x"]]',
+    '[Annotator "x"] // mine',
+    '[Annotator "a \\"b\\"] c"]',
+]
+
+
+@pytest.mark.parametrize("odd", ODD_TAGS)
+@pytest.mark.parametrize("before", ["[Event ", "[Result ", "\n1. "])
+def test_an_odd_tag_is_read_as_python_chess_reads_it(read, odd, before):
+    for clean in (CLEAN, VARIANTS["no results"](CLEAN)):
+        text = clean.replace(before, f"{odd}\n{before}")
+        assert rows(read(text, filter=None)) == by_python_chess(text) == by_python_chess(CLEAN)
+
+
+@pytest.mark.parametrize(
+    "tag", ["[WhiteElo 1400]", '[WhiteElo "1400"', "[WhiteElo “1400”]", '[White Elo "1400"]']
+)
+def test_a_rating_in_an_odd_tag_is_not_replaced_by_the_default(read, tag):
+    text = CLEAN.replace('[WhiteElo "1400"]', tag)
+    assert rows(read(text, filter=None, elo=1000)) == by_python_chess(CLEAN)
+
+
+def test_a_bracket_among_the_moves_does_not_cut_a_game_short_unseen(read):
+    with pytest.warns(MalformedWarning, match="illegal move"):
+        read(CLEAN.replace(" 20.", "\n[Better is a3] 20.", 1))
+
+
+def as_table(text):
+    """Games as Lichess's Parquet edition has them: a column for each tag, and `movetext`."""
+    games = [
+        dict(re.findall(r'(?m)^\[(\w+) "(.*)"\]$', game)) | {"movetext": game.split("\n\n")[1]}
+        for game in re.split(r"(?m)^(?=\[Event )", text)[1:]
+    ]
+    table = pd.DataFrame(games)
+    return table.assign(WhiteElo=pd.to_numeric(table.WhiteElo), WhiteRatingDiff=-4)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"filter": "maia2", "speed": "blitz", "balance": True}, {"speed": "rapid"}]
+)
+def test_a_table_of_games_reads_as_their_pgn(read, options):
+    text = zstd.decompress(shared_file("chess/games-with-clocks.pgn.zst").read_bytes()).decode()
+    text = text[: text.index("[Event ", 200_000)]
+    expected, table = read(text, **options), as_table(text)
+    renamed = table.rename(columns={"movetext": "san", "BlackElo": "b"})
+    for found in (
+        read(table.to_parquet(), "a.parquet", **options),
+        read(table.to_csv(), "a.csv", **options),
+        Positions.from_file(renamed, columns={"movetext": "san", "black_elo": "b"}, **options),
+    ):
+        assert (found.digest, found.moves) == (expected.digest, expected.moves)
+        assert (found.game.tolist(), found.report) == (expected.game.tolist(), expected.report)
+
+
+def test_a_table_with_a_fen_and_movetext_is_read_as_the_user_says():
+    fen = "4k3/8/8/8/8/8/4P3/4K3 w - - 0 40"
+    table = pd.DataFrame({"FEN": [fen], "movetext": "40. e4 Kd7 *"})
+    with pytest.raises(ValueError, match="a position or a game"):
+        Positions.from_file(table, elo=1500)
+    for movetext, moves in (("movetext", ["e2e4", "e8d7"]), (None, [None])):
+        assert Positions.from_file(table, elo=1500, columns={"movetext": movetext}).moves == moves
+
+
 def test_uci_movetext(read):
     text = "".join(f"{TAGS}\n{' '.join(map(str, game.move_stack))}\n\n" for game in GAMES)
     assert rows(read(text, filter=None)) == by_python_chess(CLEAN)
@@ -129,6 +203,26 @@ def test_archives_read_whole_or_not_at_all(read, suffix):
     for length in (3, len(packed) // 2, len(packed) - 1, len(packed) + 40):
         with pytest.raises(ValueError, match="cut off or damaged"):
             read((packed + packed)[:length], f"a.pgn{suffix}")
+
+
+@pytest.mark.parametrize("suffix", COMPRESS)
+def test_a_download_that_was_stopped_gives_its_whole_games_when_asked(read, suffix):
+    # Compressed in two parts, so that the place of the cut is known.
+    start = CLEAN + CLEAN[: CLEAN.index(" 20.")]
+    packed = COMPRESS[suffix](start.encode()) + COMPRESS[suffix](CLEAN.encode())[:12]
+    with pytest.raises(ValueError, match="allow_cut_off=True"):
+        read(packed, f"a.pgn{suffix}")
+    positions = read(packed, f"a.pgn{suffix}", allow_cut_off=True)
+    assert rows(positions) == rows(read(CLEAN))
+    assert positions.report.skipped_games == {"cut off": 1}
+
+
+def test_an_archive_with_a_long_window(read):
+    packer = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 31})
+    packed = packer.compress(CLEAN.encode()) + packer.flush()
+    with pytest.raises(zstd.ZstdError, match="too much memory"):
+        zstd.decompress(packed)
+    assert rows(read(packed, "a.pgn.zst")) == rows(read(CLEAN))
 
 
 def test_every_skipped_game_is_counted_and_there_is_one_warning(read):
@@ -311,3 +405,12 @@ def test_a_last_game_that_is_cut_off_is_counted(read):
         assert read(CLEAN[: CLEAN.rindex(" 20.")]).report.skipped_games == {"bad syntax": 1}
     with pytest.raises(ValueError, match="it is empty"):
         read(b"", "a.pgn.gz")
+
+
+def test_a_lichess_game_cut_off_anywhere_gives_a_warning_and_no_positions(read):
+    game = f'{TAGS}[Result "1/2-1/2"]\n\n1. e4 {{ [%clk 0:05:00] }} 1... e5 {{ 1-0 }} 1/2-1/2'
+    for length in range(1, len(game)):
+        with pytest.warns(MalformedWarning, match="cut off in this game"):
+            assert read(f"{game}\n\n{game[:length]}", filter=None).moves == ["e2e4", "e7e5"]
+    with pytest.warns(MalformedWarning, match="may be cut off"):
+        assert read(game.removesuffix("1/2-1/2"), filter=None).moves == ["e2e4", "e7e5"]

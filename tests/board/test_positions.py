@@ -21,12 +21,11 @@ FEN = "r1bq1rk1/ppp2ppp/2n2n2/3pp3/1b2P3/2NP1N2/PPP1BPPP/R1BQK2R w KQ - 0 7"
         (FEN.split()[0], "not a whole FEN. Give the turn"),
         (FEN.replace("K2R", "3R"), "impossible position.*missing king"),
         ("4k3/8/8/8/8/8/4R3/4K3 w - - 0 1", "impossible position.*opposite check"),
-        ("4k3/8/8/8/8/8/8/4K3 w KQkq - 0 1", "impossible position.*castling rights"),
         ("P3k3/8/8/8/8/8/8/4K3 w - - 0 1", "impossible position.*backrank"),
         ("7k/6Q1/6K1/8/8/8/8/8 b - - 0 1", "checkmate.*Leave it out"),
         ("7k/5Q2/6K1/8/8/8/8/8 b - - 0 1", "stalemate.*Leave it out"),
         ("nnrbkrbq/pppppppp/8/8/8/8/PPPPPPPP/NNRBKRBQ w FCfc - 0 1", "Chess960"),
-        (chess.Board.from_chess960_pos(7).fen(), "Chess960"),
+        (chess.Board.from_chess960_pos(7).shredder_fen(), "Chess960"),
         (chess.Board.from_chess960_pos(7), "Chess960"),
         (chess.variant.AtomicBoard(), "Atomic"),
         (FEN.replace("0 7", "0 99999999999"), "move counter"),
@@ -61,6 +60,23 @@ def test_a_bad_board_is_named_with_its_cure(bad, message):
 def test_bad_ratings_moves_and_lengths(options, message):
     with pytest.raises(ValueError, match=message):
         Positions.from_fens([FEN, FEN], **options)
+
+
+@pytest.mark.parametrize(
+    ("placement", "rights"),
+    [
+        ("4k3/8/8/8/8/8/4P3/4K3", "-"),
+        ("r3k1r1/8/8/8/8/8/8/1R2K2R", "Kq"),
+        ("r2k3r/8/8/8/8/8/8/R4K1R", "-"),
+        ("r4rk1/8/8/8/8/8/8/R3K2R", "KQ"),
+    ],
+)
+def test_castling_rights_that_cannot_apply_are_dropped(placement, rights):
+    board = chess.Board(stale := f"{placement} w KQkq - 0 1")
+    positions = Positions.from_fens([stale, board, clean := f"{placement} w {rights} - 0 1"], 1500)
+    assert positions.fens == [board.fen()] * 3 == [clean] * 3
+    assert len({position.digest for position in positions}) == 1
+    assert positions.legal_mask().sum(1).tolist() == [board.legal_moves.count()] * 3
 
 
 def test_an_ambiguous_move_is_refused():

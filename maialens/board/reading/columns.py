@@ -1,78 +1,165 @@
-"""Which column of a table holds what."""
+"""Which column of a table holds what. Whatever would be a guess is refused."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-COLUMNS = {
+ROLES = {
     "board": "fen epd position",
     "move": "uci san move_uci move_san uci_move san_move played played_move move_played "
     "next_move human_move actual_move",
     "best_moves": "best_move bm",
-    "active_elo": "elo mover_elo elo_mover player_elo elo_self self_elo",
-    "opponent_elo": "opp_elo oppo_elo elo_oppo elo_opponent opponents_elo inactive_elo",
-    "white_elo": "elo_white",
-    "black_elo": "elo_black",
+    "active_elo": "elo mover_elo player_elo elo_self",
+    "opponent_elo": "opp_elo elo_oppo opponents_elo inactive_elo",
+    "white_elo": "",
+    "black_elo": "",
     "game_id": "game",
+    "movetext": "",
 }
 """Each role, and its other names: whatever their case and spacing, and with `rating` for `elo`."""
 
-NO_BOARD_COLUMN = f"No column is called one of: board, {', '.join(COLUMNS['board'].split())}."
-_LOOKS_LIKE_A_RATING = re.compile(r"(?!.*(diff|dev|change|avg|mean))(elo.*|.*elo\d*)")
+Columns = Mapping[str, str | None]
+"""The name of the column that has each role, or `None` for a role that no column has."""
+
+NO_BOARD_COLUMN = (
+    f"No column is called one of: board, {', '.join(ROLES['board'].split())}, movetext. "
+    "Name it with columns={'board': ...}, or with columns={'movetext': ...} for games."
+)
+_BY_TURN, _BY_COLOUR = {"active_elo", "opponent_elo"}, {"white_elo", "black_elo"}
+_OF_EVALUATIONS = ("line", "depth", "knodes", "cp", "mate")
+_RATING = re.compile(r"elo|glicko|^rtg|rtg$")
+_NO_PLAYERS_RATING = re.compile(r"diff|delta|dev|change|avg|mean|below|velocity")
 
 
-def is_board_column(name: str) -> bool:
-    return bool(_named([name], f"board {COLUMNS['board']}"))
-
-
-def find_columns(header: Sequence[str]) -> dict[str, int]:
-    """The index of each role that the table has. Whatever would be a guess is refused."""
-    found = {}
-    for role, other_names in COLUMNS.items():
-        matches = _named(header, role) or _named(header, other_names)
-        # One move in two notations.
-        if (
-            len({_key(header[index]).replace("san", "uci") for index in matches}) == 1
-            and role == "move"
-        ):
-            matches = matches[:1]
-        if len(matches) > 1:
-            rivals = " and ".join(repr(header[index]) for index in matches)
-            raise ValueError(
-                f"The columns {rivals} could each be the {role}. Call just one of them {role!r}."
-            )
-        if matches:
-            found[role] = matches[0]
-    if "board" not in found:
-        raise ValueError(f"{NO_BOARD_COLUMN} The columns are: {', '.join(header)}.")
-    if _named(header, "puzzle_id") and (solution := _named(header, "moves")):
-        # A puzzle's rating is its difficulty, not a player's.
-        return {"board": found["board"], "puzzle": solution[0]}
-    if "move" not in found and _named(header, "moves"):
+def check_roles(columns: Columns) -> None:
+    if unknown := [role for role in columns if role not in ROLES]:
         raise ValueError(
-            "The column 'moves' could be a puzzle's solution or the move played. Keep the column "
-            "'PuzzleId' for puzzles, or else call it 'move'."
+            f"{unknown[0]!r} is not a role that a column can have. columns= maps some of "
+            f"{', '.join(ROLES)} to the table's own names, as in {{'active_elo': 'my_rating'}}."
         )
-    _refuse_unread_ratings(header, found)
+
+
+def is_main_column(name: str, given: Columns) -> bool:
+    """Whether a column of this name holds boards or games, so that its row is a header."""
+    named = given.get("board") or given.get("movetext")
+    return bool(_named([name], [named] if named else ["board", "movetext", *_others("board")]))
+
+
+def find_columns(header: Sequence[str], given: Columns) -> dict[str, int]:
+    """The index of each role that the table has.
+
+    Puzzles also have the role `puzzle`, and evaluations `line`, `depth`, `knodes`, `cp` and `mate`.
+    Only a table of games has `movetext`.
+    """
+    found = {role: _index(header, name) for role, name in given.items() if name is not None}
+    left = [name if index not in found.values() else "" for index, name in enumerate(header)]
+    roles = [role for role in ROLES if role not in given]
+    solution = _named(left, ["moves"])
+    if is_puzzle := bool(solution and _named(left, ["puzzle_id"]) and "move" not in found):
+        # A puzzle's rating is its difficulty, not a player's.
+        roles = ["board"] if "board" in roles else []
+    elif "movetext" in found or not (
+        "board" in found or _named(left, ["board", *_others("board")])
+    ):
+        roles = [role for role in roles if role in {"movetext", *_BY_COLOUR}]
+    elif found.keys() & _BY_COLOUR:
+        # These would take precedence over the columns that the user chose.
+        roles = [role for role in roles if role not in _BY_TURN]
+    found |= {role: index for role in roles if (index := _find(left, role)) is not None}
+
+    if not found.keys() & {"board", "movetext"}:
+        raise ValueError(f"{NO_BOARD_COLUMN} The columns are: {', '.join(header)}.")
+    if is_puzzle:
+        return found | {"puzzle": solution[0]}
+    if "board" in found:
+        found = _of_positions(left, found, given)
+    elif unused := found.keys() - {"movetext", *_BY_COLOUR}:
+        raise ValueError(f"A table of games has no {min(unused)}. Leave it out of columns=.")
+    _refuse_unread_ratings(header, found, given)
     return found
 
 
-def _refuse_unread_ratings(header: Sequence[str], found: dict[str, int]) -> None:
-    if found.keys() >= {"active_elo", "opponent_elo"} or found.keys() >= {"white_elo", "black_elo"}:
+def _of_positions(header: Sequence[str], found: dict[str, int], given: Columns) -> dict[str, int]:
+    has_moves = found.keys() & {"move", "best_moves"}
+    if given.get("movetext") or ("movetext" in found and not has_moves):
+        raise ValueError(
+            "A row could be a position or a game, as the table has both a board and movetext. Pass "
+            "columns={'movetext': None} for positions, or {'movetext': 'movetext'} for games."
+        )
+    if "move" not in found and "move" not in given and _named(header, ["moves"]):
+        raise ValueError(
+            "The column 'moves' could be a puzzle's solution or the move played. Keep the column "
+            "'PuzzleId' for puzzles, or else pass columns={'move': 'moves'}."
+        )
+    found = {role: index for role, index in found.items() if role != "movetext"}
+    analysis = {role: at[0] for role in _OF_EVALUATIONS if (at := _named(header, [role]))}
+    if (
+        has_moves
+        or "game_id" in found
+        or not ("line" in analysis and analysis.keys() & {"cp", "mate"})
+    ):
+        return found
+    if "depth" not in analysis:
+        raise ValueError("These evaluations lack the column 'depth', which tells analyses apart.")
+    return found | analysis
+
+
+def _index(header: Sequence[str], name: str) -> int:
+    matches = [index for index, other in enumerate(header) if other == name]
+    if len(matches := matches or _named(header, [name])) != 1:
+        raise ValueError(
+            f"columns= names {name!r}, and the table has {len(matches)} such columns. "
+            f"Its columns are: {', '.join(header)}."
+        )
+    return matches[0]
+
+
+def _find(header: Sequence[str], role: str) -> int | None:
+    matches = _named(header, [role]) or _named(header, _others(role))
+    keys = [key_of(header[index]) for index in matches]
+    in_two_notations = len(set(keys)) == len(keys) == 2 and (
+        keys[0].replace("san", "uci") == keys[1].replace("san", "uci")
+    )
+    if len(matches) > 1 and not in_two_notations:
+        rivals = " and ".join(repr(header[index]) for index in matches)
+        raise ValueError(
+            f"The columns {rivals} could each be the {role}. Choose with columns={{{role!r}: ...}}."
+        )
+    return matches[0] if matches else None
+
+
+def _refuse_unread_ratings(header: Sequence[str], found: dict[str, int], given: Columns) -> None:
+    if found.keys() >= _BY_COLOUR or any(
+        {*found, *given} >= pair for pair in (_BY_TURN, _BY_COLOUR)
+    ):
         return
-    for index, name in enumerate(header):
-        if index not in found.values() and _LOOKS_LIKE_A_RATING.fullmatch(_key(name)):
-            raise ValueError(
-                f"The column {name!r} looks like a rating, but not whose. Call it 'active_elo', "
-                "'opponent_elo', 'white_elo' or 'black_elo', or drop it."
-            )
+    unread = [
+        repr(name)
+        for index, name in enumerate(header)
+        if index not in found.values()
+        and _RATING.search(key_of(name))
+        and not _NO_PLAYERS_RATING.search(key_of(name))
+    ]
+    if unread:
+        first, second = sorted(_BY_COLOUR if "movetext" in found else _BY_TURN)
+        raise ValueError(
+            f"{' and '.join(unread)} {'look like ratings' if unread[1:] else 'looks like a rating'}"
+            f", but not whose. Say which is which with columns={{{first!r}: ..., {second!r}: ...}}"
+            f"{'' if 'movetext' in found else ', or by white_elo and black_elo'}. "
+            "Give None for a rating that the table lacks."
+        )
 
 
-def _named(header: Sequence[str], names: str) -> list[int]:
-    keys = set(map(_key, names.split()))
-    return [index for index, name in enumerate(header) if _key(name) in keys]
+def _others(role: str) -> list[str]:
+    return ROLES[role].split()
+
+
+def _named(header: Sequence[str], names: Sequence[str]) -> list[int]:
+    keys = set(map(key_of, names))
+    return [index for index, name in enumerate(header) if key_of(name) in keys]
 
 
 @lru_cache(256)
-def _key(name: str) -> str:
+def key_of(name: str) -> str:
+    """A column's or a tag's name, without what does not matter in it."""
     return re.sub(r"[\W_]", "", name.lower()).replace("rating", "elo")

@@ -41,6 +41,13 @@ class GameFilter:
         self._n_seen = 0
         self._kept_by_levels: Counter[tuple[int, ...]] = Counter()
 
+    def refuse_bare_positions(self) -> None:
+        if self.speed or self.balance:
+            raise ValueError(
+                "speed=, balance= and filter='maia2' choose among games by their tags, and bare "
+                "positions have none."
+            )
+
     def ratings(self, record: Record) -> tuple[int, int]:
         white, black = record.ratings
         return white or self.missing_elo, black or self.missing_elo
@@ -80,15 +87,16 @@ class GameFilter:
         if kept.any():
             report.games += is_game
             report.positions += int(kept.sum())
+            report.stale_castling += record.stale_castling
             if self.balance:
                 self._kept_by_levels[self._levels(record)] += 1
         else:
             counts = report.skipped_games if is_game else report.skipped_positions
             counts[skipped or ALL_FILTERED] += 1
-            if skipped in MALFORMED:
-                report.first_faults.setdefault(
-                    skipped, f"{file_name}, {record.where}: {record.detail}"
-                )
+        if skipped in MALFORMED or (record.detail and not record.skipped):
+            report.first_faults.setdefault(
+                record.skipped or "missing result", f"{file_name}, {record.where}: {record.detail}"
+            )
         self._n_seen += 1
         if self._n_seen % BALANCE_WINDOW == 0:
             self._kept_by_levels.clear()

@@ -3,17 +3,23 @@
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
-from maialens.board.reading import lists, tables
-from maialens.board.reading.bare import with_games
+from maialens.board.reading import lists, table_files
+from maialens.board.reading.columns import Columns, check_roles
 from maialens.board.reading.filters import GameFilter
+from maialens.board.reading.game_grouping import with_games
 from maialens.board.reading.pgn import read_pgn
-from maialens.board.reading.records import Record
-from maialens.files import COMPRESSED_SUFFIXES, PathLike, read_lines
+from maialens.board.reading.records import CUT_OFF, Record
+from maialens.board.reading.tables import read_table
+from maialens.files import PathLike
+from maialens.text_files import COMPRESSED_SUFFIXES, CutOffError, format_suffix, read_lines
+
+if TYPE_CHECKING:
+    import pandas
 
 Format = Literal["pgn", "fen", "csv", "parquet", "evals"]
-Source = PathLike | Iterable[PathLike] | Any
+Source: TypeAlias = "PathLike | Iterable[PathLike] | pandas.DataFrame"
 """A file, several files, or a pandas data frame."""
 
 SUFFIXES: dict[str, Format] = {
@@ -29,25 +35,27 @@ SUFFIXES: dict[str, Format] = {
 
 
 def open_source(
-    source: Source, format: Format | None, rules: GameFilter, progress: bool
+    source: Source,
+    rules: GameFilter,
+    format: Format | None,
+    columns: Columns,
+    allow_cut_off: bool,
+    progress: bool,
 ) -> list[tuple[str, Iterator[Record]]]:
     """Each file's name and its records. All are checked first: the last may be hours away."""
-    formats: list[Format] = []
+    check_roles(columns)
     if hasattr(source, "itertuples"):
-        opened = [("the data frame", tables.read_frame(source))]
-    else:
-        paths = _paths(source)
-        formats = [_format_of(path, format) for path in paths]
-        opened = [
-            (path.name, _read(path, kind, rules, progress))
-            for path, kind in zip(paths, formats, strict=True)
-        ]
-    if (rules.speed or rules.balance) and set(formats) != {"pgn"}:
-        raise ValueError(
-            "speed=, balance= and filter='maia2' choose among PGN games by their tags, and bare "
-            "positions have none."
-        )
-    return opened
+        return [("the data frame", read_table(table_files.frame_table(source), columns, rules))]
+    formats = [(path, _format_of(path, format)) for path in _paths(source)]
+    kinds = {kind for _, kind in formats}
+    if kinds & {"fen", "evals"}:
+        rules.refuse_bare_positions()
+    if columns and not kinds & {"csv", "parquet"}:
+        raise ValueError("columns= is for CSV, Parquet and data frames. Leave it out.")
+    return [
+        (path.name, _read(path, kind, rules, columns, allow_cut_off, progress))
+        for path, kind in formats
+    ]
 
 
 def _paths(source: Source) -> list[Path]:
@@ -64,8 +72,7 @@ def _paths(source: Source) -> list[Path]:
 
 
 def _format_of(path: Path, given: Format | None) -> Format:
-    inner = path.with_suffix("") if path.suffix.lower() in COMPRESSED_SUFFIXES else path
-    format = given or SUFFIXES.get(inner.suffix.lower())
+    format = given or SUFFIXES.get(format_suffix(path))
     if format is None or format not in get_args(Format):
         raise ValueError(
             f"The format of {path.name} is unknown. Files end in {', '.join(SUFFIXES)}, then "
@@ -75,17 +82,32 @@ def _format_of(path: Path, given: Format | None) -> Format:
     return format
 
 
-def _read(path: Path, format: Format, rules: GameFilter, progress: bool) -> Iterator[Record]:
+def _read(
+    path: Path,
+    format: Format,
+    rules: GameFilter,
+    columns: Columns,
+    allow_cut_off: bool,
+    progress: bool,
+) -> Iterator[Record]:
     lines = read_lines(path, progress=progress)
     readers = {
         "pgn": lambda: read_pgn(lines, rules.objection),
         "fen": lambda: with_games(lists.read_fens(lines)),
         "evals": lambda: lists.read_evaluated(lines),
-        "csv": lambda: tables.read_csv(lines),
-        "parquet": lambda: tables.read_parquet(path),
+        "csv": lambda: read_table(table_files.csv_table(lines, columns), columns, rules),
+        "parquet": lambda: read_table(
+            table_files.arrow_table(*table_files.parquet_batches(path)), columns, rules
+        ),
     }
     try:
         yield from readers[format]()
+    except CutOffError as error:
+        if not allow_cut_off:
+            cure = "Or pass allow_cut_off=True (or --allow-cut-off) to read what is there."
+            raise ValueError(f"{error} {cure}") from error
+        tags: dict[str, str] | None = {} if format == "pgn" else None
+        yield Record("at its end", tags, skipped=CUT_OFF)
     except ValueError as error:
         if str(path) in str(error):
             raise

@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterable, Iterator
 
 from maialens.board.evaluations import Evaluation, parse_record
-from maialens.board.notation import parse_board
-from maialens.board.reading.bare import set_position
 from maialens.board.reading.records import BAD_SYNTAX, Record
 
 _FEN_THEN_OPERATIONS = re.compile(r"((?:\S+\s+){3}[^\s;,]+)((?: +\d+\b){0,2})[\s;]*(.*)")
@@ -29,7 +27,8 @@ def read_fens(lines: Iterable[str]) -> Iterator[Record]:
                 counters = f" {operations.get('hmvc', 0)} {operations.get('fmvn', 1)}"
             best = operations.get("bm", "").replace(",", " ").split()
             with record.skipped_on_error():
-                set_position(record, parse_board(fields + counters), next(iter(best), None), best)
+                board = record.read_board(fields + counters)
+                record.set_position(board, next(iter(best), None), best)
         yield record
 
 
@@ -51,13 +50,13 @@ def _operations(text: str) -> dict[str, str]:
 
 def read_evaluated(lines: Iterable[str]) -> Iterator[Record]:
     for number, line in enumerate(lines, start=1):
-        if line.isspace():
+        if not (line := line.strip().strip("\ufeff\x1a")):
             continue
         record = Record(f"line {number}")
         with record.skipped_on_error(BAD_SYNTAX):
             evaluated = parse_record(line)
             with record.skipped_on_error():
-                board = parse_board(evaluated["fen"])
+                board = record.read_board(evaluated["fen"])
                 best = Evaluation.from_record(evaluated).best_moves
-                set_position(record, board, best[0], best)
+                record.set_position(board, best[0], best)
         yield record

@@ -8,11 +8,10 @@ and a game with a word that is not understood is skipped whole.
 import math
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, pairwise
 
 import chess
 
-from maialens.board.notation import parse_board, parse_move
+from maialens.board.notation import parse_move
 from maialens.board.plies import snapshot
 from maialens.board.reading.records import (
     BAD_SYNTAX,
@@ -22,65 +21,94 @@ from maialens.board.reading.records import (
     Record,
     parse_rating,
 )
-from maialens.files import MAX_CHARACTERS
+from maialens.text_files import MAX_CHARACTERS
 
 MAX_DEPTH = 256
 MAX_PLIES = 20_000
 """The seventy-five-move rule ends any game by 17,697."""
 
-_TAG = re.compile(r'\s*+\[\s*+([\w-]+)\s*+"(.*?)"\s*+\]')
+_TAG = re.compile(r'\s*+\[([^"\[\]]*+)"(.*?)"\s*+\]')
+# A tag without its quotes or its bracket. It is still read, since it may be a FEN or a rating.
+_BROKEN_TAG = re.compile(r"\[\s*(\w*)([^\]]*)")
+_START_OF_MOVES = re.compile(r"[\d{(*]|[a-hKQRBNO][a-h1-8x-]")
 # Where files were joined and the first had no final newline.
 _JOIN = re.compile(r'(?<=[012*])(?=\ufeff?\[Event ")')
 _TOKEN = re.compile(r"\{[^}]*\}?|;.*|[()]|[^\s(){;]+")
 _CLOCK = re.compile(r"\[%clk\s+(?:(\d+):)?(\d+):(\d+(?:[.,]\d+)?)\s*\]")
 _RESULTS = ("1-0", "0-1", "1/2-1/2", "*")
+_RESULT = r"1\W0|0\W1|1/2\W1/2|½\W½"
 _MOVE_NUMBER = re.compile(r"^\d*[.…]+")
 # Whole words that are no move: numbers, NAGs, results, signs such as +/-, novelty, diagram, e.p.
-_ANNOTATION = re.compile(
-    r"\d*|(?:\$\d+)+|(?:1\W0|0\W1|1/2\W1/2|½\W½|1/2)|(?!--$|@@@@$)\W+|T?N|D|e\.p\."
-)
+_ANNOTATION = re.compile(rf"\d*|(?:\$\d+)+|{_RESULT}|1/2|(?!--$|@@@@$)\W+|T?N|D|e\.p\.")
 _STANDARD = {"", *(name.lower() for name in chess.Board.aliases)}
+
+GameText = tuple[int, dict[str, str], str, bool]
+"""A game's line number, tags and moves, and whether only the end of the file ended it."""
 
 
 def read_pgn(lines: Iterable[str], objection: Objection) -> Iterator[Record]:
-    had_result = False
-    for (line_number, tags, movetext), following in pairwise(chain(_split(lines), [None])):  # type: ignore[misc]
+    previous = None
+    for line_number, tags, movetext, ends_the_file in _split(lines):
         record = Record(f"line {line_number}", tags)
-        has_result = movetext.endswith((*_RESULTS, "}"))
-        if not following and had_result and not has_result and "result" in tags:
+        unfinished = ends_the_file and not _has_result(movetext)
+        # Some files never close a game with its result, and the game before shows which.
+        if (
+            unfinished
+            and _has_result(previous or "")
+            and ("result" in tags or not (movetext or "fen" in tags))
+        ):
             record.skipped, record.detail = BAD_SYNTAX, "The file is cut off in this game."
         else:
-            with record.skipped_on_error():
-                _read_game(record, tags, movetext, objection)
-        had_result = has_result
+            if unfinished and previous is None and tags.get("result") in _RESULTS[:-1]:
+                record.detail = "The moves do not end with the result, so they may be cut off."
+            read_game(record, movetext, objection)
+        previous = movetext
         yield record
 
 
-def _read_game(record: Record, tags: dict[str, str], movetext: str, objection: Objection) -> None:
-    white, black = (parse_rating(tags.get(tag, "")) for tag in ("whiteelo", "blackelo"))
-    record.ratings = white, black
-    record.skipped = objection(record) if tags.get("variant", "").lower() in _STANDARD else VARIANT
-    if record.skipped:
-        return
-    board = parse_board(tags["fen"]) if tags.get("fen") else chess.Board()
-    with record.skipped_on_error(BAD_SYNTAX):
-        _replay(board, movetext, record)
-    # A chapter of a study, or a problem; not a timed game that was abandoned.
-    if tags.get("fen") and not record.plies and not re.search(r"\d", tags.get("timecontrol", "")):
-        record.plies, record.bare = [snapshot(board)], True
+def read_game(record: Record, movetext: str, objection: Objection) -> None:
+    """Fill in a record that has its tags, or mark it as skipped."""
+    tags = record.tags or {}
+    with record.skipped_on_error():
+        white, black = (parse_rating(tags.get(tag, "")) for tag in ("whiteelo", "blackelo"))
+        record.ratings = white, black
+        is_standard = tags.get("variant", "").lower() in _STANDARD
+        record.skipped = objection(record) if is_standard else VARIANT
+        if record.skipped:
+            return
+        board = record.read_board(tags["fen"]) if tags.get("fen") else chess.Board()
+        with record.skipped_on_error(BAD_SYNTAX):
+            _replay(board, movetext, record)
+        # A chapter of a study, or a problem; not a timed game that was abandoned.
+        is_timed = re.search(r"\d", tags.get("timecontrol", ""))
+        if tags.get("fen") and not record.plies and not is_timed:
+            record.plies, record.bare = [snapshot(board)], True
 
 
-def _split(lines: Iterable[str]) -> Iterator[tuple[int, dict[str, str], str]]:
-    """Each game's line number, tags and moves. A game ends at its result, or the next tags."""
-    start, size, in_comment = 0, 0, False
+def _has_result(movetext: str) -> bool:
+    words = [token for token in _TOKEN.findall(movetext) if token[0] not in "{;"]
+    return bool(words and re.search(rf"(?:{_RESULT}|\*)$", words[-1]))
+
+
+def _split(lines: Iterable[str]) -> Iterator[GameText]:
+    """A game ends at its result, at the next one's tags, or with the file."""
+    start, size, last_number, in_comment = 0, 0, 0, False
     tags: dict[str, str] = {}
     moves: list[str] = []
     for number, line in _stripped(lines):
+        after_blank, last_number = number > last_number + 1, number
         if not in_comment and line.startswith(("%", ";")):
             continue
         found, rest = _leading_tags(line)
         if in_comment and "event" not in found:
             found, rest = {}, line
+        elif (found or after_blank or not moves) and (broken := _BROKEN_TAG.match(rest)):
+            name, rest = broken[1].lower(), ""
+            # `[White Elo 1500]` must not pass for a second `White`, which would begin a game.
+            if moves or name not in tags:
+                found.setdefault(name, broken[2].strip(" \t\"'\u201c\u201d"))
+        elif found and not _START_OF_MOVES.match(rest):
+            rest = ""
         if found and (moves or found.keys() & tags.keys() & {"event", "site", "white"}):
             yield from _game(start, tags, moves)
             tags, moves, in_comment = {}, [], False
@@ -89,13 +117,13 @@ def _split(lines: Iterable[str]) -> Iterator[tuple[int, dict[str, str], str]]:
         if (size := size + len(line)) > MAX_CHARACTERS:
             raise LimitError(f"The game at line {start} has over {MAX_CHARACTERS:,} characters.")
         tags |= found
-        if rest and (in_comment or rest[0] != ";"):
+        if rest:
             moves.append(rest)
             in_comment, last_word = _line_ending("{" * in_comment + rest)
             if last_word in _RESULTS:
                 yield from _game(start, tags, moves)
                 tags, moves = {}, []
-    yield from _game(start, tags, moves)
+    yield from _game(start, tags, moves, ends_the_file=True)
 
 
 def _stripped(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
@@ -109,7 +137,7 @@ def _stripped(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
 def _leading_tags(line: str) -> tuple[dict[str, str], str]:
     tags, end = {}, 0
     while tag := _TAG.match(line, end):
-        tags[tag[1].lower()], end = tag[2].strip(), tag.end()
+        tags["".join(tag[1].lower().split())], end = tag[2].strip(), tag.end()
     return tags, line[end:].lstrip()
 
 
@@ -123,12 +151,12 @@ def _line_ending(line: str) -> tuple[bool, str]:
 
 
 def _game(
-    start: int, tags: dict[str, str], moves: list[str]
-) -> Iterator[tuple[int, dict[str, str], str]]:
+    start: int, tags: dict[str, str], moves: list[str], ends_the_file: bool = False
+) -> Iterator[GameText]:
     movetext = "\n".join(moves)
     # A comment between two games is not a game.
     if tags or any(token[0] not in "{;" for token in _TOKEN.findall(movetext)):
-        yield start, tags, movetext
+        yield start, tags, movetext, ends_the_file
 
 
 def _replay(board: chess.Board, movetext: str, record: Record) -> None:

@@ -2,15 +2,26 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from decimal import Decimal
 
-from maialens.board.notation import GameOverError, MoveError, VariantError
-from maialens.board.plies import Snapshot
+import chess
+
+from maialens.board.notation import (
+    GameOverError,
+    MoveError,
+    MoveLike,
+    VariantError,
+    parse_board,
+    parse_move,
+)
+from maialens.board.plies import Snapshot, snapshot
 from maialens.board.ratings import MAX_ELO, MIN_ELO
 
 NO_RATING, NO_CLOCKS, VARIANT, GAME_OVER = "no rating", "no clocks", "variant", "mate or stalemate"
+CUT_OFF = "cut off"
 ILLEGAL_MOVE, BAD_POSITION, BAD_RATING, BAD_SYNTAX = MALFORMED = (
     "illegal move",
     "bad position",
@@ -22,6 +33,7 @@ _NO_VALUE = {"", "?", "-", "none", "null", "nan", "na", "n/a", "#n/a", "<na>"}
 _NO_RATING = {"0", "0.0", "-1", "-1.0", "--", "unrated"}
 # No rating is near 1.5, so "1,500" and "1.500" can only be fifteen hundred.
 _RATING = re.compile(r"(?:(\d)[\s,.'\u2019]?)?(\d{3})(?:[.,]\d+)?\??")
+_SCIENTIFIC = re.compile(r"\d(?:[.,]\d+)?[eE]\+?0*[23]")
 
 
 @dataclass
@@ -45,6 +57,22 @@ class Record:
     """Of a bare position, where its file names one."""
     skipped: str | None = None
     detail: str = ""
+    """Why it was skipped or, if it was not, why it may be cut off."""
+    stale_castling: bool = False
+    """Whether its FEN gave a castling right that cannot apply."""
+
+    def read_board(self, fen: str) -> chess.Board:
+        board = parse_board(fen)
+        self.stale_castling = board.castling_rights != board.clean_castling_rights()
+        return board
+
+    def set_position(
+        self, board: chess.Board, move: MoveLike | None, best_moves: Sequence[MoveLike]
+    ) -> None:
+        """Make this the record of a bare position."""
+        best = [parse_move(board, best_move).uci() for best_move in best_moves]
+        self.plies.append(snapshot(board, parse_move(board, move) if move else None))
+        self.bare, self.best_moves = True, tuple(dict.fromkeys(best))
 
     @contextmanager
     def skipped_on_error(self, reason: str = BAD_POSITION) -> Iterator[None]:
@@ -82,12 +110,14 @@ def is_blank(text: str) -> bool:
 def parse_rating(text: str) -> int:
     """A rating as people and spreadsheets write it; 0 for none.
 
-    >>> [parse_rating(text) for text in ("1500", "1,500", "1500.0", "1500?", "?")]
-    [1500, 1500, 1500, 1500, 0]
+    >>> [parse_rating(text) for text in ("1500", "1,500", "1500.0", "1.5E+03", "1500?", "?")]
+    [1500, 1500, 1500, 1500, 1500, 0]
     """
     if is_blank(text) or text.strip().lower() in _NO_RATING:
         return 0
-    match = _RATING.fullmatch(text.strip())
+    if _SCIENTIFIC.fullmatch(text := text.strip()):
+        text = str(int(Decimal(text.replace(",", "."))))
+    match = _RATING.fullmatch(text)
     if not match or not MIN_ELO <= (rating := int((match[1] or "") + match[2])) <= MAX_ELO:
         raise RatingError(f"{text!r} is not a rating from {MIN_ELO} to {MAX_ELO}, nor blank.")
     return rating
@@ -95,16 +125,20 @@ def parse_rating(text: str) -> int:
 
 @dataclass
 class ReadReport:
-    """What a read kept, and why it skipped the rest."""
+    """What a read kept, and why it skipped the rest. Print it for a summary."""
 
     games: int = 0
-    """Of PGN files. Rows of other files count as positions only."""
+    """The number of games that gave positions. Files of single positions count no games."""
     positions: int = 0
+    """The number of positions that were kept."""
     skipped_games: Counter[str] = field(default_factory=Counter)
+    """The number of games that gave no position, for each reason."""
     skipped_positions: Counter[str] = field(default_factory=Counter)
-    """Bare ones, and those that the filter dropped from sound games."""
+    """The number of positions skipped for each reason, besides those of the skipped games."""
     first_faults: dict[str, str] = field(default_factory=dict)
-    """For each way of being malformed, where it was first seen."""
+    """For each way in which a file was malformed, the place and a description of the first case."""
+    stale_castling: int = 0
+    """The number of FENs that were kept without a castling right that could not apply."""
 
     def __str__(self) -> str:
         lines = [
@@ -117,6 +151,10 @@ class ReadReport:
         ):
             if reasons := ", ".join(f"{count:,} {why}" for why, count in (+counts).most_common()):
                 lines.append(f"Skipped {things}: {reasons}.")
+        if self.stale_castling:
+            lines.append(
+                f"Dropped castling rights that cannot apply from {self.stale_castling:,} FENs."
+            )
         return "\n".join(
             lines + [f"First {why}: {fault}" for why, fault in self.first_faults.items()]
         )

@@ -1,125 +1,141 @@
-"""One position a row: CSV, Parquet and data frames, Lichess's puzzles among them."""
+"""What the rows of a table are: positions, or Lichess's puzzles, games or evaluations."""
 
-import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Mapping
+from itertools import groupby
 
 import chess
-import numpy as np
 
-from maialens.board.notation import parse_board, parse_move
+from maialens.board.evaluations import Evaluation, record_of_rows
+from maialens.board.notation import parse_move
 from maialens.board.plies import snapshot
-from maialens.board.reading.bare import set_position, with_games
-from maialens.board.reading.columns import NO_BOARD_COLUMN, find_columns, is_board_column
+from maialens.board.reading.columns import Columns, find_columns, key_of
+from maialens.board.reading.filters import GameFilter
+from maialens.board.reading.game_grouping import with_games
+from maialens.board.reading.pgn import read_game
 from maialens.board.reading.records import BAD_SYNTAX, Record, is_blank, parse_rating
+from maialens.board.reading.table_files import Table
 
-_SEPARATORS = ",;\t|"
-_HEADER_WITHIN = 50
-_FEN_ON_A_LATER_LINE = re.compile(r"\n.*(?:[\dpnbrqkPNBRQK]+/){7}")
+_POSITIONS_REMEMBERED = 200_000
 
-Rows = Iterable[tuple[str, Sequence[str]]]
-"""Each row's place in its file, and its cells as text."""
-
-
-def read_csv(lines: Iterable[str]) -> Iterator[Record]:
-    """The header is the first line that names a board column, and it settles the separator."""
-    lines = iter(lines)
-    for number, line in enumerate(islice(lines, _HEADER_WITHIN), start=1):
-        for separator in _SEPARATORS:
-            header = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            if any(map(is_board_column, header)):
-                rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-                return _read_rows(header, _numbered(rows, number))
-    raise ValueError(f"{NO_BOARD_COLUMN} Give the table a header with one.")
+Cells = dict[str, str]
+"""A row's text by role, empty where it is blank."""
 
 
-def read_parquet(path: Path) -> Iterator[Record]:
-    import pyarrow.parquet
-
-    try:
-        file = pyarrow.parquet.ParquetFile(path)
-    except pyarrow.ArrowInvalid as error:
-        raise ValueError(f"It is cut off, or is not Parquet ({error})") from error
-    rows = (row.values() for batch in file.iter_batches(4096) for row in batch.to_pylist())
-    return _read_rows(file.schema_arrow.names, _as_text(rows))
-
-
-def read_frame(frame: Any) -> Iterator[Record]:
-    frame = frame.reset_index([name for name in frame.index.names if name and name not in frame])
-    return _read_rows(list(map(str, frame.columns)), _as_text(frame.itertuples(index=False)))
+def read_table(table: Table, columns: Columns, rules: GameFilter) -> Iterator[Record]:
+    found = find_columns(table.header, columns)
+    if "movetext" in found:
+        return _games(table, found, rules)
+    rules.refuse_bare_positions()
+    if "line" in found:
+        return _evaluated(table, found)
+    records = _positions(table, found)
+    return records if found.keys() & {"game_id", "puzzle"} else with_games(records)
 
 
-def _numbered(rows: Any, header_line: int) -> Rows:
-    last_line = header_line
-    try:
-        for row in rows:
-            # An unclosed quote would swallow the rows after it without a trace.
-            if any(map(_FEN_ON_A_LATER_LINE.search, row)):
-                raise csv.Error("a quote is never closed")
-            yield f"line {last_line + 1}", row
-            last_line = header_line + rows.line_num
-    except csv.Error as error:
-        raise ValueError(f"The row at line {last_line + 1} cannot be read: {error}.") from error
-
-
-def _as_text(rows: Iterable[Iterable[Any]]) -> Rows:
-    def text(cell: Any) -> str:
-        if isinstance(cell, list | tuple | np.ndarray):
-            return " ".join(map(str, cell))
-        return cell.fen(shredder=cell.chess960) if isinstance(cell, chess.Board) else str(cell)
-
-    return ((f"row {index}", [text(cell) for cell in row]) for index, row in enumerate(rows))
-
-
-def _read_rows(header: Sequence[str], rows: Rows) -> Iterator[Record]:
-    columns = find_columns(header)
-    records = _records(header, columns, rows)
-    return records if "game_id" in columns or "puzzle" in columns else with_games(records)
-
-
-def _records(header: Sequence[str], columns: dict[str, int], rows: Rows) -> Iterator[Record]:
+def rows_by_role(table: Table, columns: Mapping[str, int]) -> Iterator[tuple[Record, Cells]]:
+    """An empty record for each row, and its cells. A row of the wrong length is skipped."""
+    header = table.header
     width = max(index for index, name in enumerate(header, start=1) if name.strip())
-    for where, row in rows:
+    main = columns.get("board", columns.get("movetext", 0))
+    for where, row in table.rows:
         # The header comes again where files were joined.
-        is_header = len(row) >= width and is_board_column(row[columns["board"]])
+        is_header = len(row) >= width and row[main].strip(' "\ufeff') == header[main].strip()
+        if is_header and any(key_of(row[i]) != key_of(header[i]) for i in columns.values()):
+            raise ValueError(f"Another header begins at {where}. Save each table as its own file.")
         if is_header or all(map(is_blank, row)):
             continue
-        record = Record(where)
-        with record.skipped_on_error(BAD_SYNTAX):
-            if any(map(str.strip, row[len(header) :])) or len(row) < width:
-                raise ValueError(f"The row has {len(row)} cells, and the header {len(header)}.")
-            cells = {
-                role: "" if is_blank(row[i]) else row[i].strip() for role, i in columns.items()
-            }
+        if any(map(str.strip, row[len(header) :])) or len(row) < width:
+            detail = f"The row has {len(row)} cells, and the header {len(header)}."
+            yield Record(where, skipped=BAD_SYNTAX, detail=detail), {}
+        else:
+            cells = {role: row[index].strip() for role, index in columns.items()}
+            yield Record(where), {role: "" if is_blank(x) else x for role, x in cells.items()}
+
+
+def _positions(table: Table, columns: dict[str, int]) -> Iterator[Record]:
+    for record, cells in rows_by_role(table, columns):
+        if not record.skipped:
             with record.skipped_on_error():
                 (_fill_puzzle if "puzzle" in cells else _fill)(record, cells)
         yield record
 
 
-def _fill(record: Record, cells: dict[str, str]) -> None:
-    board = parse_board(cells["board"])
+def _games(table: Table, columns: dict[str, int], rules: GameFilter) -> Iterator[Record]:
+    """Every other column is a tag."""
+    tags = {key_of(name): index for index, name in enumerate(table.header) if name.strip()}
+    tags = {tag: index for tag, index in tags.items() if tag not in ("whiteelo", "blackelo")}
+    roles = tags | {key_of(role): index for role, index in columns.items()}
+    for record, cells in rows_by_role(table, roles):
+        movetext = cells.pop("movetext", "")
+        record.tags = {tag: value for tag, value in cells.items() if value}
+        if not record.skipped:
+            read_game(record, movetext, rules.objection)
+        yield record
+
+
+def _evaluated(table: Table, columns: dict[str, int]) -> Iterator[Record]:
+    """A position has a row for each line of each analysis."""
+    seen: set[str] = set()
+    for fen, group in groupby(rows_by_role(table, columns), lambda row: row[1].get("board")):
+        records, rows = zip(*group, strict=True)
+        if fen is None:
+            yield from records
+            continue
+        if fen and fen in seen:
+            raise ValueError(
+                f"The rows of {fen!r} are not together: it comes again at {records[0].where}. "
+                "Sort the table by its FENs."
+            )
+        # Enough to notice a shuffled table, in flat memory.
+        if len(seen) == _POSITIONS_REMEMBERED:
+            seen.clear()
+        seen.add(fen)
+        with (record := records[0]).skipped_on_error(BAD_SYNTAX):
+            evaluated = record_of_rows(fen, rows)
+            with record.skipped_on_error():
+                board = record.read_board(fen)
+                best = Evaluation.from_record(evaluated).best_moves
+                record.set_position(board, best[0], best)
+                record.ratings = _ratings(rows[0], board.turn)
+        yield record
+
+
+def _fill(record: Record, cells: Cells) -> None:
+    board = record.read_board(cells["board"])
     best_moves = re.findall(r"[^\s,;|\[\]'\"]+", cells.get("best_moves", ""))
     # Never in a column of played moves, among which an engine's would go unnoticed.
     stand_in = best_moves[0] if best_moves and "move" not in cells else None
-    set_position(record, board, cells.get("move") or stand_in, best_moves)
-    record.game = cells.get("game_id") or None
+    record.set_position(board, cells.get("move") or stand_in, best_moves)
+    record.game, record.ratings = cells.get("game_id") or None, _ratings(cells, board.turn)
 
-    own, other = ("white_elo", "black_elo") if board.turn else ("black_elo", "white_elo")
+
+def _fill_puzzle(record: Record, cells: Cells) -> None:
+    """The FEN is from before the opponent's move, which sets the puzzle."""
+    board = record.read_board(cells["board"])
+    setup, given, *_ = [*cells["puzzle"].split(), "", ""]
+    record.plies.append(snapshot(board, first := parse_move(board, setup)))
+    board.push(first)
+    best = [solution := parse_move(board, given)]
+    # Lichess lists one solution, and accepts any mate.
+    if _mates(board, solution):
+        best += [move for move in list(board.legal_moves) if _mates(board, move)]
+    record.set_position(board, solution, best)
+    record.game, record.ratings = cells.get("game_id") or None, _ratings(cells, board.turn)
+
+
+def _mates(board: chess.Board, move: chess.Move) -> bool:
+    board.push(move)
+    is_mate = board.is_checkmate()
+    board.pop()
+    return is_mate
+
+
+def _ratings(cells: Cells, white_to_move: bool) -> tuple[int, int]:
+    own, other = ("white_elo", "black_elo") if white_to_move else ("black_elo", "white_elo")
     mover = parse_rating(cells.get("active_elo") or cells.get(own, ""))
     opponent = parse_rating(cells.get("opponent_elo") or cells.get(other, ""))
     # With no column for the opponent, both players have one rating, as everywhere in maialens.
     if "active_elo" in cells and not cells.keys() & {"opponent_elo", other}:
         opponent = mover
-    record.ratings = (mover, opponent) if board.turn else (opponent, mover)
-
-
-def _fill_puzzle(record: Record, cells: dict[str, str]) -> None:
-    """The FEN is from before the opponent's move, which sets the puzzle."""
-    board = parse_board(cells["board"])
-    setup, solution, *_ = [*cells["puzzle"].split(), "", ""]
-    record.plies.append(snapshot(board, first := parse_move(board, setup)))
-    board.push(first)
-    set_position(record, board, solution, [solution])
+    return (mover, opponent) if white_to_move else (opponent, mover)

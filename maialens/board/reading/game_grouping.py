@@ -1,20 +1,9 @@
-"""Bare positions, and the games from which they seem to come."""
+"""Telling which rows come from one game, in a file of single positions that does not say."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
-import chess
-
-from maialens.board.notation import MoveLike, parse_move
-from maialens.board.plies import occupied, ply_of, snapshot
+from maialens.board.plies import occupied, ply_of
 from maialens.board.reading.records import Record
-
-
-def set_position(
-    record: Record, board: chess.Board, move: MoveLike | None, best_moves: Sequence[MoveLike]
-) -> None:
-    best = [parse_move(board, best_move).uci() for best_move in best_moves]
-    record.plies.append(snapshot(board, parse_move(board, move) if move else None))
-    record.bare, record.best_moves = True, tuple(dict.fromkeys(best))
 
 
 def with_games(records: Iterable[Record]) -> Iterator[Record]:
