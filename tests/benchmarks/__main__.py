@@ -12,9 +12,9 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import maialens as ml
-from maialens.files import read_lines
 from maialens.hooks.kernels import has_bfloat16
 from maialens.hooks.reuse import Linear
+from maialens.text_files import read_lines
 from tests.benchmarks.jobs import Jobs
 from tests.benchmarks.timing import compare
 from tests.helpers import SHARED

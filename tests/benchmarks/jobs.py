@@ -19,7 +19,7 @@ from transformer_lens import patching
 
 import maialens as ml
 from maialens.board.encoding import aux_targets, planes
-from maialens.files import read_lines
+from maialens.text_files import read_lines
 from tests.benchmarks.timing import Job
 from tests.helpers import close, official_network
 from tests.naive import CONCEPTS, from_the_mover
