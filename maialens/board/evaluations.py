@@ -121,7 +121,9 @@ def record_of_rows(fen: str, rows: Iterable[Mapping[str, str]]) -> EvaluationRec
 
 def _whole(text: str) -> int:
     # pandas keeps a column that has gaps as floats.
-    return int(text.removesuffix(".0"))
+    if not (number := float(text)).is_integer():
+        raise ValueError(text)
+    return int(number)
 
 
 def parse_record(line: str) -> EvaluationRecord:

@@ -80,7 +80,7 @@ def editions(tmp_path):
 def test_the_parquet_edition_reads_as_the_json_lines(editions, tmp_path, types):
     lines, table = editions
     table.astype(types).to_parquet(path := tmp_path / "a.parquet", row_group_size=4)
-    table.astype(types).to_csv(tmp_path / "a.csv")
+    table.astype(types).to_csv(tmp_path / "a.csv", float_format="%.6E")
     expected = Positions.from_file(lines, elo=1500)
     assert expected.best_moves == [["g2e4", "f4g3"], ["a8a1"], ["a8a1", "h8h1"]]
     for source in (path, tmp_path / "a.csv", table):
