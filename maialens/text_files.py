@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from maialens.files import PathLike
 from maialens.progress import progress_bar
@@ -18,7 +18,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-_OPENERS: dict[str, Callable[..., IO[Any]]] = {
+_OPENERS: dict[str, Callable[..., Any]] = {
     # By default zstd refuses the large windows that `zstd --long` writes.
     ".zst": partial(zstd.open, options={zstd.DecompressionParameter.window_log_max: 31}),
     ".gz": gzip.open,

@@ -20,11 +20,21 @@ NAMES = {
 
 
 def label_boards(games: Games, kind: Kind = "side") -> Classes:
-    """A class for each game, token that a model reads, and square.
+    """Label what stands on each square after each move, as targets for probes.
 
     Args:
-        kind: `"colour"`; `"flipped"`, by the latest move; or `"side"`, where "mine" is the colour
-            that would move next if nobody had ever passed. That is how Nanda et al. divide discs.
+        games: The games to label.
+        kind: `"side"` gives the classes empty, mine and yours, where "mine" is the colour that
+            would move next if nobody had ever passed, as in Nanda et al. `"colour"` gives empty,
+            black and white. `"flipped"` says whether the latest move flipped the square's disc.
+
+    Returns:
+        `Classes` whose values have the axes [game, token, square], for as many tokens as a model
+        reads of the longest game.
+
+    >>> labels = label_boards(Games.from_moves("f5 d6"), "colour")
+    >>> labels.values.shape, int(labels.values[0, 0, SQUARE_NAMES.index("f5")])
+    ((1, 2, 64), 1)
     """
     if kind not in NAMES:
         raise ValueError(f"kind={kind!r} is not one of {', '.join(NAMES)}.")

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from numpy.typing import ArrayLike
 
 from maialens.board.bitboards import Squares, unpack
 from maialens_adapters.othello.rules import (
@@ -43,7 +43,7 @@ def padded(games: Sequence[Sequence[int]]) -> Int[np.ndarray, "game 60"]:
     return tokens
 
 
-def checked_tokens(given: Any, most: int) -> Int[np.ndarray, "game move"]:
+def checked_tokens(given: ArrayLike, most: int) -> Int[np.ndarray, "game move"]:
     """One sequence of tokens or several, each with a move or more and padded on the right."""
     tokens = np.atleast_2d(given.cpu() if hasattr(given, "cpu") else given)
     if tokens.dtype.kind not in "iu" or tokens.ndim != 2 or not tokens.size:
@@ -65,7 +65,18 @@ def token_mask(squares: Squares) -> Bool[np.ndarray, "*set 61"]:
     return flags
 
 
-def by_square(by_token: Any) -> Float[np.ndarray, "*row 64"]:
-    """Numbers for the 61 tokens as numbers for the 64 squares; 0 in the centre."""
+def by_square(by_token: ArrayLike) -> Float[np.ndarray, "*row 64"]:
+    """Lay out numbers for the 61 tokens, such as a model's probabilities, on the 64 squares.
+
+    Args:
+        by_token: An array or a tensor whose last axis is the tokens.
+
+    Returns:
+        An array whose last axis is the squares, in the order of `SQUARE_NAMES`. The four centre
+        squares, which have no token, hold 0.
+
+    >>> by_square(np.arange(61.0))[25:30].tolist()
+    [26.0, 27.0, 0.0, 0.0, 28.0]
+    """
     values = np.asarray(by_token.cpu() if hasattr(by_token, "cpu") else by_token)
     return values[..., TOKEN_OF] * (TOKEN_OF != PADDING)

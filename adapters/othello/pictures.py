@@ -1,5 +1,6 @@
 """Othello boards, as tournaments draw them: letters across, and row 1 at the top."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.patches import Circle, Rectangle
+from numpy.typing import ArrayLike
 
 from maialens.board.bitboards import unpack
 from maialens.files import PathLike
@@ -17,9 +19,28 @@ from maialens_adapters.othello.rules import SQUARE_NAMES
 
 
 def plot_board(
-    game: Games | None, values: Any = None, path: PathLike | None = None, *, label: str = ""
+    game: Games | None,
+    values: ArrayLike | None = None,
+    path: PathLike | None = None,
+    *,
+    label: str = "",
 ) -> Figure:
-    """One game's discs, over 64 numbers in the order of `SQUARE_NAMES`, or its legal moves."""
+    """Draw an Othello board, with a number for each square as its colour.
+
+    Args:
+        game: A single game, whose discs are drawn as they stand in `game.boards`; or `None` for a
+            board without discs.
+        values: 64 numbers in the order of `SQUARE_NAMES`. By default, the legal moves are marked.
+        path: A file to save the picture in, whose ending gives the format.
+        label: The label of the colour bar.
+
+    Returns:
+        The Matplotlib figure.
+
+    >>> figure = plot_board(Games.from_moves("f5 d6"))
+    >>> len(figure.axes[0].patches)  # the discs
+    6
+    """
     if game is not None and len(game) != 1:
         raise ValueError(f"plot_board draws one game, not {len(game)}. Index them: games[0].")
     if values is None and game is not None:
@@ -39,7 +60,11 @@ def discs_of(game: Games) -> np.ndarray:
 
 
 def draw_board(
-    axes: Axes, values: np.ndarray, discs: Any = None, marked: str | None = None, **colours: Any
+    axes: Axes,
+    values: np.ndarray,
+    discs: Iterable[int] | None = None,
+    marked: str | None = None,
+    **colours: Any,
 ) -> AxesImage:
     image = draw_squares(axes, values.reshape(8, 8).T.ravel(), None, **colours)
     axes.yaxis.set_inverted(True)

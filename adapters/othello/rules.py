@@ -13,6 +13,7 @@ from jaxtyping import Bool, Int
 from maialens.board.bitboards import NONE, SQUARE, Squares, step, union
 
 SQUARE_NAMES = tuple(letter + digit for letter in "abcdefgh" for digit in "12345678")
+"""The names of the 64 squares in the order of their indices: a1, a2, and so on to h8."""
 CENTRE = (27, 28, 35, 36)
 PLAYABLE = np.delete(np.arange(64), CENTRE)
 N_MOVES, N_TOKENS, PADDING = 60, 61, 0
@@ -23,6 +24,7 @@ TOKEN_OF[PLAYABLE] = np.arange(1, N_TOKENS)
 DISC_OF = np.append(NONE, SQUARE[PLAYABLE])
 """Each token's square, as a set; the empty set for padding."""
 TOKEN_NAMES = ("--", *(SQUARE_NAMES[square] for square in PLAYABLE))
+"""The square that each of the 61 tokens stands for. Token 0 is padding, and is named `--`."""
 
 
 def legal_moves(mine: Squares, theirs: Squares) -> Squares:
@@ -51,17 +53,29 @@ def _runs(origins: Squares, theirs: Squares) -> Squares:
 
 @dataclass(frozen=True)
 class Boards:
-    """`mover` is the side that really moves next: a side without a move has already passed."""
+    """Many Othello boards. Each field holds a set of squares, or a flag, for each board."""
 
     mover: Squares
+    """The discs of the side that really moves next: a side without a move has already passed."""
     other: Squares
+    """The discs of the other side."""
     black_to_move: Bool[np.ndarray, " board"]
+    """Whether the mover is Black."""
     legal: Squares
-    """Empty once the game is over."""
+    """The squares on which the mover may put a disc. There are none once the game is over."""
 
     @classmethod
     def of(cls, due: Squares, other: Squares, black_is_due: Bool[np.ndarray, " board"]) -> Self:
-        """From the discs of the side whose turn has come, which passes if it must."""
+        """Make boards from their discs.
+
+        Args:
+            due: The discs of the side whose turn has come.
+            other: The discs of the other side.
+            black_is_due: Whether it is Black whose turn has come.
+
+        Returns:
+            The boards, on which that side has passed if it had no move.
+        """
         legal = legal_moves(due, other)
         stuck = legal == 0
         legal[stuck] = legal_moves(other[stuck], due[stuck])
@@ -71,6 +85,14 @@ class Boards:
 
     @classmethod
     def start(cls, n_boards: int) -> Self:
+        """Set up the board on which every game begins.
+
+        Args:
+            n_boards: The number of copies.
+
+        Returns:
+            The boards, with Black to move.
+        """
         black, white = (np.full(n_boards, SQUARE[a] | SQUARE[b]) for a, b in ((28, 35), (27, 36)))
         return cls.of(black, white, np.ones(n_boards, dtype=bool))
 
@@ -79,14 +101,23 @@ class Boards:
 
     @property
     def black(self) -> Squares:
+        """The squares that hold black discs."""
         return np.where(self.black_to_move, self.mover, self.other)
 
     @property
     def white(self) -> Squares:
+        """The squares that hold white discs."""
         return np.where(self.black_to_move, self.other, self.mover)
 
     def after(self, disc: Squares) -> Self:
-        """The boards after a legal move each."""
+        """Play one move on each board.
+
+        Args:
+            disc: For each board, a set that holds the square of one legal move.
+
+        Returns:
+            The new boards.
+        """
         flipped = flipped_by(disc, self.mover, self.other)
         return self.of(self.other ^ flipped, self.mover | flipped | disc, ~self.black_to_move)
 

@@ -60,16 +60,27 @@ def slide(origins: Squares, empty: Squares) -> UInt64[np.ndarray, "direction pos
 
 @dataclass(frozen=True)
 class Bitboards:
-    """Boards on which the mover, "mine", plays upward. Every field holds one set per board."""
+    """Many boards, each turned so that its mover plays up the board as White does.
+
+    Every field holds one set of squares for each board, as a 64-bit number in which bit 0 is a1.
+    """
 
     pawns: Squares
+    """The squares of both sides' pawns."""
     knights: Squares
+    """The squares of both sides' knights."""
     bishops: Squares
+    """The squares of both sides' bishops."""
     rooks: Squares
+    """The squares of both sides' rooks."""
     queens: Squares
+    """The squares of both sides' queens."""
     kings: Squares
+    """The squares of both kings."""
     mine: Squares
+    """The squares of the mover's pieces."""
     theirs: Squares
+    """The squares of the opponent's pieces."""
     castling: Squares
     """The rooks that may still castle."""
     en_passant: Squares
@@ -77,9 +88,22 @@ class Bitboards:
 
     @classmethod
     def from_array(cls, array: UInt64[np.ndarray, "*position 10"]) -> Self:
+        """Make boards from an array that `to_array` gave.
+
+        Args:
+            array: The ten fields in their order, along the last axis.
+
+        Returns:
+            The boards.
+        """
         return cls(*np.ascontiguousarray(np.moveaxis(array, -1, 0)))
 
     def to_array(self) -> UInt64[np.ndarray, "*position 10"]:
+        """Put the boards in one array.
+
+        Returns:
+            The ten fields in their order, along the last axis.
+        """
         return np.stack([getattr(self, field.name) for field in fields(self)], axis=-1)
 
     def __len__(self) -> int:
@@ -90,6 +114,7 @@ class Bitboards:
 
     @property
     def empty(self) -> Squares:
+        """The squares on which no piece stands."""
         return ~(self.mine | self.theirs)
 
     @property
@@ -101,7 +126,7 @@ class Bitboards:
 
     @property
     def pieces(self) -> UInt64[np.ndarray, "*position 12"]:
-        """My P N B R Q K, then theirs."""
+        """The mover's pawns, knights, bishops, rooks, queens and king, then the opponent's."""
         by_type = self.by_type
         return np.stack([*(by_type & self.mine), *(by_type & self.theirs)], axis=-1)
 
@@ -111,35 +136,69 @@ class Bitboards:
         return np.stack([self.rooks | self.queens, self.bishops | self.queens] * 4)
 
     def flipped(self) -> Self:
-        """The same boards from the other side."""
+        """Turn the boards around.
+
+        Returns:
+            The same boards from the opponent's side: ranks flipped, `mine` and `theirs` exchanged.
+        """
         turned = self.from_array(self.to_array().byteswap())
         return replace(turned, mine=turned.theirs, theirs=turned.mine)
 
     def passed(self) -> Self:
-        """The boards with the turn handed over, from the new mover's side."""
+        """Hand the turn over without a move.
+
+        Returns:
+            The boards from the new mover's side, with no en passant square.
+        """
         return replace(self, en_passant=np.zeros_like(self.en_passant)).flipped()
 
     def my_attacks(self) -> UInt64[np.ndarray, "16 position"]:
-        """The squares that I attack along each direction and jump: each by one piece at most."""
+        """Find the squares that the mover attacks.
+
+        Returns:
+            A set for each of the 8 directions and 8 knight's jumps. In each set a square is
+            attacked by one piece at most, so the number of sets that hold it counts its attackers.
+        """
         lines = slide(self.sliders & self.mine, self.empty) | step(self.kings & self.mine)
         forward = [NORTH_EAST, NORTH_WEST]
         lines[forward] |= step(self.pawns & self.mine)[forward]
         return np.concatenate([lines, jump(self.knights & self.mine)])
 
     def their_attacks(self) -> UInt64[np.ndarray, "16 position"]:
+        """Find the squares that the opponent attacks.
+
+        Returns:
+            Sets like those of `my_attacks`, with squares still from the mover's side.
+        """
         return self.flipped().my_attacks().byteswap()
 
     def in_check(self) -> Bool[np.ndarray, " position"]:
+        """Find the boards on which the mover is in check.
+
+        Returns:
+            A flag for each board.
+        """
         return union(self.their_attacks()) & self.kings & self.mine != 0
 
     def threatened(self) -> Bool[np.ndarray, "position 64"]:
-        """My pieces that have more attackers than defenders, by plain count."""
+        """Find the mover's pieces that have more attackers than defenders, by plain count.
+
+        Returns:
+            A flag for each board and square.
+        """
         attackers = unpack(self.their_attacks()).sum(0, dtype=np.uint8)
         defenders = unpack(self.my_attacks()).sum(0, dtype=np.uint8)
         return unpack(self.mine) & (attackers > defenders)
 
     def after(self, move: Int[np.ndarray, " position"]) -> Self:
-        """The boards after one legal move each, still from the side that made it."""
+        """Play one move on each board.
+
+        Args:
+            move: The policy index of a legal move for each board.
+
+        Returns:
+            The new boards, still from the side that made the move.
+        """
         origin, target = SQUARE[moves.FROM_SQUARE[move]], SQUARE[moves.TO_SQUARE[move]]
         by_type = self.by_type
         moved = by_type & origin != 0

@@ -29,8 +29,11 @@ PIECE_CONCEPTS = tuple(
     for piece in chess.PIECE_NAMES[1:]
     for square in chess.SQUARE_NAMES
 )
+"""The 768 names, such as `knight_on_f3_mine`, for a piece of either side on a square."""
 THREATENED_CONCEPTS = tuple(f"threatened_{square}" for square in chess.SQUARE_NAMES)
+"""The 64 names for a piece of the mover's that has more attackers than defenders."""
 NO_LONGER_ATTACKED_CONCEPTS = tuple(f"no_longer_attacked_{square}" for square in chess.SQUARE_NAMES)
+"""The 64 names for a square that is threatened before the move and not after it."""
 
 
 def _board_concepts() -> tuple[str, ...]:
@@ -52,7 +55,7 @@ BOARD_CONCEPTS = _board_concepts()
 """The 32 pieces on their starting squares, and 32 random pairs of a piece and a square."""
 
 PAPER_CONCEPTS = STRATEGIC_CONCEPTS + BOARD_CONCEPTS
-"""The 93 concepts of the paper's CC-AUC."""
+"""The 93 concepts over which the paper averages the best feature's AUC (its CC-AUC)."""
 
 _ALL = STRATEGIC_CONCEPTS + PIECE_CONCEPTS + THREATENED_CONCEPTS + NO_LONGER_ATTACKED_CONCEPTS
 _ROWS_AT_ONCE = 8192
@@ -64,11 +67,16 @@ def label_concepts(
     *,
     moves: Moves | None = None,
 ) -> Bool[np.ndarray, "position concept"]:
-    """Which concepts hold in each position. Squares are named from the mover's side.
+    """Say which concepts hold in each position. Squares are named from the mover's side.
 
     Args:
-        moves: For `no_longer_attacked_*`: one move, or one per position, on the real board.
-            By default, the moves that were played.
+        positions: The positions to label.
+        concepts: One concept's name, or several. `maialens.concepts` lists them.
+        moves: The moves that `no_longer_attacked_*` is about: one for all positions or one for
+            each, on the real board. By default they are the moves that were played.
+
+    Returns:
+        For each position and concept, whether it holds. A single name still has its own axis.
 
     >>> positions = Positions.from_fens("4k3/8/8/3p4/4N3/8/8/4K3 w - - 0 30", elo=1500)
     >>> label_concepts(positions, ["in_check", "no_longer_attacked_e4"], moves="Nc3").tolist()
@@ -96,7 +104,19 @@ def label_concepts(
 def threats_resolved(
     boards: Bitboards, move: Int[np.ndarray, " position"]
 ) -> Bool[np.ndarray, "position 64"]:
-    """The mover's squares that are threatened before a move and not after it."""
+    """Find the mover's squares that are threatened before a move and not after it.
+
+    Args:
+        boards: The boards, as `Positions.bitboards` gives them.
+        move: The policy index of a legal move for each board.
+
+    Returns:
+        A flag for each board and square, from the mover's side.
+
+    >>> position = Positions.from_fens("4k3/8/8/3p4/4N3/8/8/4K3 w - - 0 30", elo=1500)
+    >>> bool(threats_resolved(position.bitboards, position.move_indices("Nc3"))[0, chess.E4])
+    True
+    """
     return boards.threatened() & ~boards.after(move).threatened()
 
 

@@ -8,13 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any
 
 import chess
 import chess.engine
 import psutil
 
-from maialens.board.evaluations import Evaluation
+from maialens.board.evaluations import Evaluation, EvaluationRecord, Line
 from maialens.board.positions import Positions
 from maialens.files import PathLike, cache_folder, read_json, write_json
 from maialens.progress import progress_bar
@@ -23,10 +22,18 @@ _POSITIONS_PER_FILE = 500
 
 
 class Stockfish:
-    """Each position is searched afresh on one thread, so an answer depends on nothing else."""
+    """Stockfish's evaluations of positions, which are kept on disk once they have been computed.
+
+    Each position is searched afresh on one thread, so an answer depends on nothing else.
+
+    Args:
+        path: The program. By default it is `$STOCKFISH`, or else `stockfish` on the PATH or in
+            `/usr/games`.
+        depth: The search depth, in plies.
+        n_lines: How many of the best moves to score in each position.
+    """
 
     def __init__(self, path: PathLike | None = None, *, depth: int = 8, n_lines: int = 4) -> None:
-        """Without a `path`: `$STOCKFISH`, the PATH, and Debian's `/usr/games`."""
         given = path or os.environ.get("STOCKFISH")
         found = (
             shutil.which(given)
@@ -40,7 +47,7 @@ class Stockfish:
                 "to the program."
             )
         self.path, self.depth, self.n_lines = str(found), depth, n_lines
-        self._known: dict[str, dict[str, Any]] = {}
+        self._known: dict[str, EvaluationRecord] = {}
         self._files_read: set[Path] = set()
         try:
             with self._start() as engine:
@@ -53,16 +60,33 @@ class Stockfish:
 
     @property
     def cache(self) -> Path:
+        """The folder that holds the answers of this version of Stockfish with these settings."""
         return cache_folder() / "engine" / re.sub(r"[^\w.]+", "-", str(self).lower())
 
     def evaluate(self, positions: Positions, *, progress: bool = True) -> list[Evaluation]:
-        """Each position's evaluation, from the cache where it is there."""
+        """Score the best moves of each position, searching only those that are not in the cache.
+
+        Args:
+            positions: The positions. Their ratings, counters and histories do not matter.
+            progress: Show a progress bar once the search has proved to be long.
+
+        Returns:
+            An `Evaluation` for each position.
+        """
         return [
             Evaluation.from_record(record) for record in self.records(positions, progress=progress)
         ]
 
-    def records(self, positions: Positions, *, progress: bool = True) -> list[dict[str, Any]]:
-        """The same, as lines of Lichess's evaluations database with one move for each line."""
+    def records(self, positions: Positions, *, progress: bool = True) -> list[EvaluationRecord]:
+        """Give what `evaluate` finds in the format of Lichess's evaluations database.
+
+        Args:
+            positions: The positions. Their ratings, counters and histories do not matter.
+            progress: Show a progress bar once the search has proved to be long.
+
+        Returns:
+            A record for each position, ready for `json.dumps`, with only each line's first move.
+        """
         keys = positions.epds
         known = self._cached()
         missing = [key for key in dict.fromkeys(keys) if key not in known]
@@ -78,7 +102,7 @@ class Stockfish:
             for _ in range(n_engines):
                 idle.put(stack.enter_context(self._start()))
 
-            def ask(key: str) -> dict[str, Any]:
+            def ask(key: str) -> EvaluationRecord:
                 engine = idle.get()
                 try:
                     return self._analyse(engine, key)
@@ -96,7 +120,7 @@ class Stockfish:
                 known |= {answer["fen"]: answer for answer in answers}
         return [known[key] for key in keys]
 
-    def _cached(self) -> dict[str, dict[str, Any]]:
+    def _cached(self) -> dict[str, EvaluationRecord]:
         for path in set(self.cache.glob("*.json")) - self._files_read:
             self._known |= {record["fen"]: record for record in read_json(path)["records"]}
             self._files_read.add(path)
@@ -105,15 +129,18 @@ class Stockfish:
     def _start(self) -> chess.engine.SimpleEngine:
         return chess.engine.SimpleEngine.popen_uci(self.path)
 
-    def _analyse(self, engine: chess.engine.SimpleEngine, key: str) -> dict[str, Any]:
+    def _analyse(self, engine: chess.engine.SimpleEngine, key: str) -> EvaluationRecord:
         # A new `game` clears the hash table, whose contents would change the scores.
         board, limit = chess.Board(key), chess.engine.Limit(depth=self.depth)
         lines = engine.analyse(board, limit, multipv=self.n_lines, game=object())
         pvs = []
         for line in lines:
             score = line["score"].white()
-            value = {"mate": score.mate()} if score.is_mate() else {"cp": score.score()}
-            pvs.append(value | {"line": board.uci(line["pv"][0], chess960=True)})
+            move = board.uci(line["pv"][0], chess960=True)
+            if (mate := score.mate()) is not None:
+                pvs.append(Line(mate=mate, line=move))
+            else:
+                pvs.append(Line(cp=score.score(mate_score=0), line=move))
         return {
             "fen": key,
             "evals": [{"pvs": pvs, "knodes": lines[0]["nodes"] // 1000, "depth": self.depth}],

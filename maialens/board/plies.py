@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import chess
 import numpy as np
@@ -55,7 +54,7 @@ def move_index(move: chess.Move, white: bool) -> int:
     return int(vocabulary.INDEX[origin, target, move.promotion or 0])
 
 
-def move_names(index: Int[np.ndarray, "*shape"], white: Bool[np.ndarray, "*#shape"]) -> list[Any]:
+def move_names(index: Int[np.ndarray, "*shape"], white: Bool[np.ndarray, "*#shape"]) -> list:
     """Policy indices as UCI on the real board."""
     return _UCI[white.astype(int), index].tolist()
 

@@ -1,14 +1,15 @@
 """`Positions`: boards, the ratings of their players, and what was played on them."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import chess
 import numpy as np
 from jaxtyping import Bool, Int
+from numpy.typing import ArrayLike
 
 from maialens.board import plies
 from maialens.board.bitboards import Bitboards
@@ -37,7 +38,10 @@ integer array or tensor holds policy indices."""
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Positions:
-    """An immutable batch of positions. Index it as you would an array; you get `Positions` back.
+    """An immutable batch of chess positions, with their players' ratings and the moves played.
+
+    Make one with `from_fens` or `from_file`. Index it as you would an array, and you get
+    `Positions` back. A *policy index* is a move's place among the network's 1,880 outputs.
 
     >>> positions = Positions.from_fens([chess.STARTING_FEN] * 3, elo=[1100, 1500, 1900])
     >>> positions[positions.elo > 1200].level.tolist()
@@ -48,11 +52,12 @@ class Positions:
     """A table that slices share. It also holds the plies that lead up to these positions."""
     _rows: Int[np.ndarray, " position"]
     elo: Int[np.ndarray, " position"]
-    """The mover's rating."""
+    """The rating of the player to move in each position."""
     opponent_elo: Int[np.ndarray, " position"]
+    """The rating of the other player in each position."""
     _best_moves: np.ndarray
     report: ReadReport | None = None
-    """What was kept and skipped in the read that these positions come from."""
+    """What was kept and skipped in reading these positions; `None` if they are not from a file."""
 
     @classmethod
     def from_fens(
@@ -62,16 +67,24 @@ class Positions:
         opponent_elo: Ratings | None = None,
         *,
         moves: Moves | None = None,
-        games: Iterable[Any] | None = None,
+        games: Iterable[Hashable] | None = None,
     ) -> Self:
-        """Positions from FENs or `chess.Board`s. A board keeps its history.
+        """Make positions from FENs or from `chess.Board`s.
 
         Args:
-            elo: The mover's rating: one, or one per position.
-            opponent_elo: The same as `elo` unless given.
-            moves: The moves that were played.
+            fens: One FEN or board, or several. A board keeps the moves that led to it as its
+                history. Castling rights that cannot apply are dropped.
+            elo: The mover's rating: one for all positions, or one for each.
+            opponent_elo: The opponent's rating, given in the same way. By default it is `elo`.
+            moves: The moves that were played, as SAN, UCI or `chess.Move` on the real board.
             games: A label for each position's game, which splits and intervals keep together.
                 Without it, every distinct position is a game of its own.
+
+        Returns:
+            The positions, in the order given. An impossible or finished one is an error.
+
+        >>> Positions.from_fens(chess.STARTING_FEN, elo=1500, moves="Nf3").moves
+        ['g1f3']
         """
         histories = []
         for index, fen in enumerate([fens] if isinstance(fens, BoardLike) else fens):
@@ -200,7 +213,14 @@ class Positions:
 
     @classmethod
     def concat(cls, parts: Iterable[Self]) -> Self:
-        """The parts one after another, holding on to no more of their games than they need."""
+        """Join several batches of positions into one.
+
+        Args:
+            parts: The batches, of which there must be at least one.
+
+        Returns:
+            Their positions one after another, with their histories and without a `report`.
+        """
         columns, n_rows = [], 0
         for part in parts:
             needed = np.unique(part._history_rows())
@@ -221,7 +241,7 @@ class Positions:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def __getitem__(self, index: Any) -> Self:
+    def __getitem__(self, index: slice | ArrayLike) -> Self:
         if not isinstance(index, slice):
             index = index.cpu() if hasattr(index, "cpu") else index
             # Through numpy, which would take a tensor of one flag for the integer 0 or 1.
@@ -245,7 +265,15 @@ class Positions:
         return f"Positions({len(self):,} from {len(np.unique(self.game)):,} games{ratings})"
 
     def with_elo(self, elo: Ratings, opponent_elo: Ratings | None = None) -> Self:
-        """New ratings for the same boards: `elo` for both, unless `opponent_elo` is given."""
+        """Give the same boards other ratings.
+
+        Args:
+            elo: The mover's new rating: one for all positions, or one for each.
+            opponent_elo: The opponent's new rating. By default it is `elo`, not the old one.
+
+        Returns:
+            New positions that differ from these in their ratings alone.
+        """
         opponent_elo = elo if opponent_elo is None else opponent_elo
         return replace(
             self,
@@ -254,7 +282,14 @@ class Positions:
         )
 
     def with_boards(self, boards: Sequence[BoardLike]) -> Self:
-        """Other boards, with these positions' ratings and games."""
+        """Put other boards in place of these, so that results for the two can be paired.
+
+        Args:
+            boards: A FEN or a `chess.Board` for each position. It brings its own history, if any.
+
+        Returns:
+            Positions of those boards, with these positions' ratings, games and identities.
+        """
         other = self.from_fens(self.one_each(boards, "boards"), self.elo, self.opponent_elo)
         other._plies["game"][other._rows] = self.game
         other._plies["origin"][other._rows] = self.identity
@@ -288,7 +323,11 @@ class Positions:
         )
 
     def without_history(self) -> Self:
-        """The same boards as bare FENs would give them. Only Maia-1 can tell the difference."""
+        """Drop the earlier boards of each position. Only Maia-1 can tell the difference.
+
+        Returns:
+            The positions as a model would see them if it were given their `fens`.
+        """
         table = self._plies[self._rows]
         table["n_earlier"], table["repeated"], table["added"] = 0, False, 0
         table["double_step"] = self.bitboards.en_passant >> 40
@@ -296,7 +335,12 @@ class Positions:
         return replace(self, _plies=table, _rows=np.arange(len(self)))
 
     def to_frame(self) -> "pandas.DataFrame":
-        """A row for each position, which `from_file` reads back. Histories are left out."""
+        """Write the positions as a table that `from_file` reads back. Histories are left out.
+
+        Returns:
+            A data frame with a row for each position, and the columns `board`, `move`,
+            `active_elo`, `opponent_elo`, `game_id` and `best_moves`.
+        """
         import pandas
 
         columns = {
@@ -310,32 +354,55 @@ class Positions:
         return pandas.DataFrame(columns)
 
     def batches(self, size: int) -> Iterator[Self]:
-        """Consecutive slices of at most `size` positions."""
+        """Go through the positions a batch at a time.
+
+        Args:
+            size: The number of positions in each batch. The last may have fewer.
+
+        Returns:
+            An iterator over consecutive slices.
+        """
         return (self[start : start + size] for start in range(0, len(self), size))
 
     def split(self, *shares: float, seed: int = 0) -> tuple[Self, ...]:
-        """Parts of about these relative sizes, with every game whole in one of them.
+        """Split the positions at random, with all those of one game in the same part.
 
         A game's part depends on the game, the shares and the seed, not on what else was read.
+
+        Args:
+            *shares: The relative sizes of two or more parts, such as `0.8, 0.2`.
+            seed: Another seed gives another split.
+
+        Returns:
+            The positions of each part, whose sizes match the shares only roughly.
         """
         return tuple(self[rows] for rows in rows_of_parts(self.game, shares, seed))
 
     def part(self, *shares: float, seed: int = 0) -> Int[np.ndarray, " position"]:
-        """The part of that `split` in which each position is."""
+        """Say in which part `split` would put each position.
+
+        Args:
+            *shares: The relative sizes of two or more parts, such as `0.8, 0.2`.
+            seed: Another seed gives another split.
+
+        Returns:
+            For each position, the index of its part.
+        """
         return split_by_game(self.game, shares, seed)
 
     @property
     def boards(self) -> list[chess.Board]:
-        """Fresh real boards, without history."""
+        """A new `chess.Board` for each position, as it really stands and without its history."""
         return [plies.to_board(ply) for ply in self._plies[self._rows]]
 
     @property
     def fens(self) -> list[str]:
+        """Each position's FEN. It names an en passant square only where the capture is legal."""
         return [board.fen() for board in self.boards]
 
     @property
     def epds(self) -> list[str]:
-        """FENs without the two move counters: the same for the same position."""
+        """Each position's FEN without its two move counters, so that equal positions match."""
         return [board.epd() for board in self.boards]
 
     @property
@@ -352,12 +419,15 @@ class Positions:
 
     @property
     def best_moves(self) -> list[list[str]]:
-        """An EPD's `bm`, a puzzle's solution or an evaluation's best moves, as UCI; else none."""
+        """Each position's best moves as UCI, from an EPD's `bm`, a puzzle or an evaluation.
+
+        The list is empty where the file gave none.
+        """
         return [list(moves) for moves in self._best_moves]
 
     @property
     def in_opening(self) -> Bool[np.ndarray, " position"]:
-        """Whether each is from the first 10 plies."""
+        """Whether each position is from the first 10 plies, on which Maia-2 was not trained."""
         return (self.ply < FIRST_PLY) & plies.looks_like_opening(~self.bitboards.empty)
 
     @property
@@ -367,58 +437,75 @@ class Positions:
 
     @property
     def white_to_move(self) -> Bool[np.ndarray, " position"]:
+        """Whether White is to move in each position."""
         return self._column("white")
 
     @property
     def ply(self) -> Int[np.ndarray, " position"]:
-        """Half-moves since the start, by the move number."""
+        """The number of half-moves played before each position, going by its move number."""
         return 2 * (self._column("fullmove_number") - 1) + ~self.white_to_move
 
     @property
     def halfmove_clock(self) -> Int[np.ndarray, " position"]:
+        """The number of half-moves since the last capture or pawn move in each position."""
         return self._column("halfmove_clock")
 
     @property
     def game(self) -> Int[np.ndarray, " position"]:
-        """An id that the positions of one game share."""
+        """An id for each position's game. Splits and intervals keep a game's positions together."""
         return self._column("game")
 
     @property
     def identity(self) -> Int[np.ndarray, " position"]:
-        """An id for each board, by which results are paired. Ratings and history do not change
-        it, and an altered position keeps that of the position that it was made from."""
+        """An id for each board, by which results are paired.
+
+        Ratings and history do not change it, and an altered position keeps the id of its original.
+        """
         own = [plies.stable_id(board.tobytes()) for board in self._column("board")]
         origin = self._column("origin")
         return np.where(origin != 0, origin, np.array(own, dtype=np.int64))
 
     @property
     def level(self) -> Int[np.ndarray, " position"]:
+        """Each mover's rating level: 0 is below 1100, 1 to 9 are hundreds, 10 is 2000 and up."""
         return elo_to_level(self.elo)
 
     @property
     def opponent_level(self) -> Int[np.ndarray, " position"]:
+        """Each opponent's rating level, from 0 to 10 as in `level`."""
         return elo_to_level(self.opponent_elo)
 
     @property
     def bitboards(self) -> Bitboards:
-        """The boards from the mover's side."""
+        """The boards as arrays of 64-bit sets of squares, each from its mover's side."""
         return Bitboards.from_array(self._column("board"))
 
     @property
     def digest(self) -> str:
-        """A hash of everything that a model can see of these positions."""
+        """A hash of the boards, their histories and the ratings, which stored work records."""
         seen = self._plies[self._history_rows()]
         columns = [seen[name] for name in ("board", "white", "halfmove_clock", "repeated")]
         parts = [*columns, self.elo, self.opponent_elo]
         return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
 
     def isin(self, other: Self) -> Bool[np.ndarray, " position"]:
-        """Whether each board, as its mover sees it, is among the other's."""
+        """Find the boards that are also in another batch, such as the training data.
+
+        Args:
+            other: The positions to look among. Ratings, counters and history do not matter.
+
+        Returns:
+            For each position, whether its board, as the mover sees it, is among them.
+        """
         boards = {board.tobytes() for board in other._column("board")}
         return np.array([board.tobytes() in boards for board in self._column("board")], dtype=bool)
 
     def legal_mask(self) -> Bool[np.ndarray, "position move"]:
-        """Which of the policy's moves are legal."""
+        """Find the legal moves of every position.
+
+        Returns:
+            For each position and policy index, whether that move is legal.
+        """
         if len(self) > _FEW:
             return legal_mask(self.bitboards)
         mask = np.zeros((len(self), N_MOVES), dtype=bool)
@@ -429,10 +516,14 @@ class Positions:
     def history(
         self, plies_ago: int
     ) -> tuple[Bitboards, Bool[np.ndarray, " position"], Bool[np.ndarray, " position"]]:
-        """An earlier board from the present mover's side, or else the earliest that is known.
+        """Look back at an earlier board of each position's game.
+
+        Args:
+            plies_ago: How many half-moves to go back, from 0 to 7.
 
         Returns:
-            The boards; whether each was a repetition; and whether it really is that long ago.
+            The boards from the present mover's side; whether each was a repetition; and whether it
+            really is from that long ago. Where it is not, it is the earliest board that is known.
         """
         if plies_ago not in range(HISTORY + 1):
             raise ValueError(f"Positions keep 0 to {HISTORY} earlier plies, not {plies_ago}.")
@@ -454,7 +545,15 @@ class Positions:
         return Bitboards.from_array(boards), earliest["is_start"]
 
     def move_indices(self, moves: Moves) -> Int[np.ndarray, " position"]:
-        """The policy index of a legal move in each position."""
+        """Turn one move in each position into its policy index.
+
+        Args:
+            moves: One move for all positions or one for each, as SAN, UCI or `chess.Move` on the
+                real board. An integer array or tensor already holds indices, and is only checked.
+
+        Returns:
+            The policy index of each position's move. An illegal move is an error.
+        """
         moves = moves.cpu().numpy() if hasattr(moves, "cpu") else moves
         if isinstance(moves, np.ndarray) and moves.dtype.kind in "iu":
             return self._checked_indices(moves)
@@ -466,7 +565,15 @@ class Positions:
     def move_mask(
         self, moves: MoveLike | Iterable[MoveLike | Iterable[MoveLike]]
     ) -> Bool[np.ndarray, "position move"]:
-        """Flags over the policy for a legal move, or for several, in each position."""
+        """Mark one or several moves in each position.
+
+        Args:
+            moves: One move for all positions, or for each position a move or a list of moves, as
+                SAN, UCI or `chess.Move` on the real board. An illegal move is an error.
+
+        Returns:
+            For each position and policy index, whether that move was given.
+        """
         each = self.one_each(moves, "moves")
         mask = np.zeros((len(self), N_MOVES), dtype=bool)
         for row, (board, given) in enumerate(zip(self.boards, each, strict=True)):
@@ -477,15 +584,37 @@ class Positions:
         return mask
 
     def real_squares(self, squares: Int[np.ndarray, " position"]) -> Int[np.ndarray, " position"]:
-        """One square for each position, from the mover's side to the real board, or back."""
+        """Turn squares from the mover's side to the real board, or back.
+
+        Args:
+            squares: A square for each position, from 0 (a1) to 63 (h8).
+
+        Returns:
+            The same squares, with the ranks flipped wherever Black is to move.
+        """
         return np.asarray(plies.mover_square(squares, self.white_to_move))
 
     def move_names(self, indices: Int[np.ndarray, " position"]) -> list[str]:
-        """One policy index for each position, as UCI on the real board."""
+        """Turn policy indices into moves.
+
+        Args:
+            indices: A policy index for each position.
+
+        Returns:
+            Each position's move as UCI on the real board, whether or not it is legal.
+        """
         return plies.move_names(indices, self.white_to_move)
 
-    def one_each(self, values: Any, name: str) -> list[Any]:
-        """A value for each position, from one for all of them or from as many as there are."""
+    def one_each(self, values: object, name: str) -> list:
+        """Spread an argument over the positions.
+
+        Args:
+            values: One value for all positions, or one for each. A string is one value.
+            name: What the values are, in the plural, for the error if their number is wrong.
+
+        Returns:
+            A list with a value for each position.
+        """
         if isinstance(values, str) or not isinstance(values, Iterable):
             return [values] * len(self)
         if len(values := list(values)) != len(self):

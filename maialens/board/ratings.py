@@ -16,7 +16,13 @@ MIN_ELO, MAX_ELO = 100, 4000
 
 
 def elo_to_level(elo: Ratings) -> Int[np.ndarray, "*position"]:
-    """The level of each rating.
+    """Sort ratings into Maia-2's eleven levels.
+
+    Args:
+        elo: One rating, or several.
+
+    Returns:
+        Each rating's level: 0 is below 1100, 1 to 9 are hundreds, and 10 is 2000 and up.
 
     >>> elo_to_level([900, 1100, 1999, 2700]).tolist()
     [0, 1, 9, 10]

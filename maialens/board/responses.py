@@ -14,15 +14,19 @@ RESPONSES = ("move", "capture", "block", "defend")
 def threat_responses(
     positions: Positions, squares: Int[np.ndarray, " position"], moves: Moves
 ) -> Shaped[np.ndarray, " position"]:
-    """The first of these that each move does, or `"none"` if it does not resolve the threat:
-
-    - `"move"`: the threatened piece leaves, whether or not it captures;
-    - `"capture"`: another piece takes an attacker;
-    - `"block"`: another piece cuts an attacker's line;
-    - `"defend"`: the piece gains a defender.
+    """Say how each move answers the threat to a piece.
 
     Args:
-        squares: As indices from the mover's side, like concepts.
+        positions: Positions in which a piece of the mover's has more attackers than defenders.
+        squares: That piece's square in each position, from 0 (a1) to 63 (h8) and from the mover's
+            side, as in the names of concepts.
+        moves: One move for all positions or one for each, on the real board.
+
+    Returns:
+        For each position, `"none"` if the move does not resolve the threat, or else the first that
+        applies of `"move"` (the piece leaves, whether or not it captures), `"capture"` (another
+        piece takes an attacker), `"block"` (another piece cuts an attacker's line) and `"defend"`
+        (the piece gains a defender).
 
     >>> positions = Positions.from_fens(["k3r3/8/8/8/4N3/8/8/1R5K w - - 0 30"] * 3, elo=1500)
     >>> threat_responses(positions, np.full(3, chess.E4), ["Nc3", "Re1", "Kg1"]).tolist()

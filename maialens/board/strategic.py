@@ -102,6 +102,7 @@ STRATEGIC_CONCEPTS = (
     "has_contested_open_file",
     *(f"{name}_{side}" for name in _PER_SIDE for side in ("mine", "opponent")),
 )
+"""The names of the paper's 29 strategic concepts, such as `has_bishop_pair_mine`."""
 
 
 def label_strategic(

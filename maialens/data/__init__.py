@@ -6,10 +6,24 @@ FOLDER = Path(__file__).parent
 
 
 def bundled_games() -> Path:
-    """A PGN file of games that `mini` played against itself, at all levels."""
+    """Find the games that ship with maialens, which `mini` played against itself at all levels.
+
+    Returns:
+        The path of a compressed PGN file, for `Positions.from_file`.
+
+    >>> bundled_games().name
+    'games.pgn.zst'
+    """
     return FOLDER / "games.pgn.zst"
 
 
 def bundled_evaluations() -> Path:
-    """Evaluations, in Lichess's format, of the bundled games' threatened positions."""
+    """Find Stockfish's evaluations of the bundled games' positions that have a threatened piece.
+
+    Returns:
+        The path of a file in the format of Lichess's evaluations database, for `read_evaluations`.
+
+    >>> bundled_evaluations().name
+    'threatened.jsonl.zst'
+    """
     return FOLDER / "threatened.jsonl.zst"
