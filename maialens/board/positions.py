@@ -24,6 +24,7 @@ from maialens.board.reading.records import ReadReport
 from maialens.board.reading.stream import read_chunks
 from maialens.board.splits import rows_of_parts, split_by_game
 from maialens.board.vocabulary import N_MOVES, NO_MOVE
+from maialens.display import html_of
 
 if TYPE_CHECKING:
     import pandas
@@ -250,9 +251,7 @@ class Positions:
         return replace(self, **{name: getattr(self, name)[index] for name in per_position})
 
     def _repr_html_(self) -> str:
-        from maialens.viz.notebook import positions_html
-
-        return positions_html(self)
+        return html_of(self)
 
     def __iter__(self) -> Iterator[Self]:
         return self.batches(1)

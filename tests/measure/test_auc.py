@@ -51,9 +51,7 @@ def test_an_aucs_interval_is_as_wide_as_a_plain_bootstraps():
 def test_an_aucs_interval_stays_between_0_and_1():
     labels = np.arange(300) < 10
     scores = np.where(np.arange(300) == 0, -1.0, labels)
-    assert (
-        Result.of("AUC", auc.auc_contributions(scores, labels), np.arange(300)).interval()[1] == 1
-    )
+    assert auc.auc_result(scores, labels, np.arange(300), ["x"]).interval()[1] == 1
 
 
 def test_a_result_of_aucs_counts_each_concepts_own_rows_and_weighs_concepts_alike():

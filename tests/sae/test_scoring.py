@@ -6,7 +6,6 @@ import torch
 from sklearn.metrics import r2_score, roc_auc_score
 
 import maialens as ml
-from maialens.sae import scoring
 from tests.conftest import small_sae, tiny_model
 from tests.helpers import close
 
@@ -14,8 +13,8 @@ from tests.helpers import close
 @pytest.mark.parametrize(
     ("hook", "pooled"), [("blocks.1.hook_resid_post", True), ("cnn.hook_stem", False)]
 )
-def test_a_scorecard_equals_plain_sums_under_uneven_batches(model, many, monkeypatch, hook, pooled):
-    monkeypatch.setattr(scoring, "_VECTORS_AT_ONCE", 70)
+def test_a_scorecard_equals_plain_sums_under_uneven_batches(model, many, hook, pooled):
+    model.batch_size = 70
     sae, some = small_sae(model, many[:200], hook, pooled), many[200:501]
     sae.b_enc[:5] = -1e6
     card = ml.scorecard(model, sae, some)
