@@ -1,10 +1,20 @@
+import chess
 import numpy as np
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from maialens import ProbeTraining, label_concepts, probe_levels, train_probe
+from maialens import (
+    Classes,
+    ProbeTraining,
+    concepts,
+    fit_probe,
+    label_concepts,
+    probe_levels,
+    train_probe,
+)
+from maialens.analysis.probe_fitting import ConvergenceWarning
 from tests.helpers import close
 
 CONCEPT = "has_bishop_pair_mine"
@@ -73,3 +83,56 @@ def test_a_part_of_a_split_is_split_afresh(model, many):
     assert min(map(len, training.split(0.7, 0.3))) > 0.1 * len(training)
     with pytest.raises(ValueError, match="another seed"):
         many.split(0.5, 0.5)[0].split(0.5, 0.5)
+
+
+def test_by_default_a_probe_converges_on_ill_conditioned_activations_and_rare_concepts():
+    random = np.random.default_rng(0)
+    hidden = random.normal(size=(3000, 40))
+    x = 50 + hidden * np.geomspace(1, 0.003, 40)
+    y = hidden[:, [0, 20, 30]] + 0.3 * random.normal(size=(3000, 3)) > [0, 2, 0]
+    ours, spread = fit_probe(x, y, ProbeTraining(C=100))[0].weight, x.var(0, ddof=1).mean() ** 0.5
+    for weights, flags in zip(ours, y.T, strict=True):
+        theirs = LogisticRegression(C=100, solver="newton-cholesky", tol=1e-10).fit(
+            x / spread, flags
+        )
+        close(weights * spread, theirs.coef_[0], 0.02 * abs(theirs.coef_).max())
+    for cfg in (
+        ProbeTraining(max_iterations=3),
+        ProbeTraining(batch_size=512, max_iterations=8, lr=0.5),
+    ):
+        with pytest.warns(ConvergenceWarning, match="max_iterations"):
+            fit_probe(x, y[:, :1], cfg)
+
+
+def test_two_classes_read_as_flags_do_and_a_cache_as_its_positions(model, many):
+    flags = train_probe(model, many, CONCEPT, "pooled")
+    labels = Classes(label_concepts(many, CONCEPT).astype(int), [CONCEPT], ["no", "yes"])
+    # Two classes share the weights between them, which halves their penalty.
+    cache = model.run_with_cache(many, "pooled")[1]
+    classes = train_probe(model, cache, labels, "pooled", ProbeTraining(C=0.05))
+    close(classes.direction(name="yes").vector, flags.direction().vector, 0.01)
+    close(classes.accuracy.mean(), flags.accuracy.mean(), 0.01)
+    right = flags.read(cache["pooled"][flags.held_out]).numpy() == labels.values[flags.held_out]
+    close(flags.accuracy.values, right, 0)
+    with pytest.raises(ValueError, match="An AUC is for flags"):
+        _ = classes.auc
+
+
+def test_a_label_for_each_square_is_of_the_real_board(model, many):
+    some = many[::4]
+    own_pawns = [
+        [b.piece_at(s) == chess.Piece(chess.PAWN, b.turn) for s in chess.SQUARES]
+        for b in some.boards
+    ]
+    probe = train_probe(model, some, {"my pawn": own_pawns}, "hook_board")
+    assert probe.accuracy.axes == ("square", "concept")
+    assert probe.accuracy.mean().min() == probe.auc.mean().sel(labels="true") == 1
+    assert probe.direction().vector.argmax() == 0
+    from_the_mover = label_concepts(some, concepts.PIECE_CONCEPTS[:64])
+    assert train_probe(model, some, {"x": from_the_mover}, "hook_board").accuracy.mean().min() < 0.9
+
+
+def test_settings_that_would_be_ignored_or_misread_are_refused():
+    for settings in ({"lr": 0.1}, {"hidden": True}, {"C": 0}, {"max_iterations": 0}):
+        with pytest.raises(ValueError, match=next(iter(settings))):
+            ProbeTraining(**settings)

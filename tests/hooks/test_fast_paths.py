@@ -2,13 +2,17 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.autograd import forward_ad
 
 import maialens as ml
 from maialens import Each, edits
 from maialens.hooks import kernels
+from maialens.hooks.runs import Runs
+from maialens.hooks.splice import Splice
 from tests.conftest import small_sae
 from tests.helpers import close, runs_of
 
@@ -70,10 +74,9 @@ def test_gradients_and_torchs_own_hooks_get_through(model, positions, every_kern
 @pytest.mark.parametrize(
     ("kind", "axis"), [("z", "head"), ("post", "neuron"), ("k", "head"), ("mlp_out", "token")]
 )
-def test_reused_products_equal_plain_runs(model, positions, batch_size, kind, axis):
+def test_shared_products_equal_plain_runs(model, positions, batch_size, kind, axis):
     model.batch_size = batch_size
     cells = [edits.scale((kind, 0), factor, **{axis: i}) for i in range(3) for factor in (0, 1, -2)]
-    # The last changes every column, after the layers have learned to expect a few.
     cells += [edits.scale((kind, 0), 3), cells[0]]
     for edit, out in zip(cells, runs_of(model, positions).run_each(cells), strict=True):
         close(out.policy_logits, model.run_with_hooks(positions, [edit]).policy_logits)
@@ -87,10 +90,9 @@ def test_a_sweep_multiplies_an_unchanged_input_once(model, positions, monkeypatc
         return product(x, layer)
 
     monkeypatch.setattr(kernels, "linear", counted)
-    ml.skill_sweep(model, positions)
-    assert rows == [len(positions)]
-    cells = [edits.zero(("z", 0), head=head) for head in range(3)]
+    cells = [edits.zero(("z", 0), head=head) for head in range(3)] * 20
     list(runs_of(model, positions).run_each(cells))
+    # Once for the unedited run, and once for all the edited ones.
     assert rows == [len(positions)] * 2
 
 
@@ -98,8 +100,7 @@ def test_a_sweep_multiplies_an_unchanged_input_once(model, positions, monkeypatc
 def test_decoding_only_the_change_equals_decoding_twice(model, positions, features, many):
     sae = small_sae(model, many[:200], architecture="topk", width=200)
     edit = ml.add_feature(sae, features, 2.0)
-    with torch.no_grad():
-        fast = ml.steer(model, positions, edit)
+    fast, model.fast_paths = ml.steer(model, positions, edit), False
     close(fast.policy_logits, ml.steer(model, positions, edit).policy_logits)
     assert (fast.policy_logits - model(positions).policy_logits).abs().max() > 1e-3
 
@@ -127,3 +128,76 @@ def test_an_edit_may_run_the_model_on_other_inputs(model, positions):
     edit, model.batch_size = edits.Edit(("z", 1), by_another_run), 10
     for out in runs_of(model, positions).run_each([edit, edit]):
         close(out.policy_logits, model.run_with_hooks(positions, [edit]).policy_logits)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_switch_changes_nothing_but_rounding(model, maia1, many, sae, every_kernel, seed):
+    """Over models, hook points, kinds of edit, and sizes of the batch and its chunks."""
+    random = np.random.default_rng(seed)
+    chosen = model if seed % 4 else copy.deepcopy(maia1)
+    some = many[random.integers(len(many), size=random.choice([1, 2, 9, 20]))]
+    chosen.batch_size = int(random.choice([1, 7, 256]) if len(some) < 20 else 8)
+
+    def random_edit():
+        if chosen is model and random.random() < 0.25:
+            return ml.add_feature(sae, Each(random.integers(20, size=len(some))), random.normal())
+        point = chosen.point(random.choice(list(chosen.hook_dict)))
+        axis, size = list(point.sizes.items())[random.integers(len(point.sizes))]
+        return edits.scale(point.name, random.choice([0.5, 1, 2]), **{axis: random.integers(size)})
+
+    cells = [[random_edit() for _ in range(random.integers(3))] for _ in range(6)]
+    found = []
+    for chosen.fast_paths in (True, False):
+        options = {"levels": [0, 9]} if chosen is model and seed % 2 else {}
+        found.append(ml.sweep(chosen, some, lambda i: cells[i], {"i": range(6)}, **options).values)
+    close(*found, 5e-4)
+
+
+def test_the_switch_turns_every_kernel_off(model, positions, sae, every_kernel, monkeypatch):
+    for name in ("linear", "convolve", "convolve_few"):
+        monkeypatch.delattr(kernels, name)
+    monkeypatch.delattr(Runs, "_stacked")
+    monkeypatch.delattr(Splice, "_decode_few")
+    model.fast_paths = False
+    for some in (positions[:1], positions):
+        assert ml.ablate(model, some, sae, how="zero").change().values.any()
+
+
+@pytest.mark.parametrize("n_rows", [1, 10])
+@pytest.mark.parametrize("site", ["hook_board", "blocks.0.hook_resid_mid", "feature"])
+@pytest.mark.parametrize("grad_mode", [True, False])
+def test_every_kind_of_derivative_gets_through(
+    model, positions, many, every_kernel, site, n_rows, grad_mode
+):
+    batch, sae = model.to_tokens(positions[:n_rows]), small_sae(model, many[:64], width=128)
+
+    def logit(amount, network=model):
+        if site == "feature":
+            edit = ml.add_feature(sae, 3, amount)
+        else:
+            edit = edits.add(site, torch.linspace(-1, 1, network.point(site).width), amount)
+        return ml.steer(network, batch, edit).policy_logits[:, 100].sum()
+
+    exact, zero, one = copy.deepcopy(model).double(), torch.tensor(0.0), torch.tensor(1.0)
+    expected = (logit(1e-6, exact) - logit(-1e-6, exact)) / 2e-6
+    assert abs(expected) > 1e-3
+    with torch.set_grad_enabled(grad_mode):
+        with forward_ad.dual_level():
+            dual = forward_ad.unpack_dual(logit(forward_ad.make_dual(zero, one))).tangent
+        found = [dual, torch.func.jvp(logit, (zero,), (one,))[1], torch.func.grad(logit)(zero)]
+        found += [torch.func.jacfwd(logit)(zero), torch.func.jacrev(logit)(zero)]
+        close(torch.stack(found), expected.expand(5), 0.01 * abs(expected).item())
+        amounts = torch.tensor([0.0, 2.0])
+        close(torch.func.vmap(logit)(amounts), [logit(amount) for amount in amounts], 1e-3)
+
+
+def test_a_derivative_by_a_weight_gets_through(model, positions, every_kernel):
+    name, batch = "cnn.blocks.0.first.norm.bias", model.to_tokens(positions)
+
+    def logit(weight):
+        return torch.func.functional_call(model, {name: weight}, (batch,)).policy_logits[:, 9].sum()
+
+    weight = model.get_parameter(name).detach()
+    forward = torch.func.jvp(logit, (weight,), (torch.ones_like(weight),))[1]
+    close(forward, torch.func.grad(logit)(weight).sum())
+    assert abs(forward) > 1e-3

@@ -1,7 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 from scipy import stats
 
+import maialens as ml
 from maialens import Result
 from tests.helpers import close
 
@@ -68,7 +71,7 @@ def test_a_difference_is_paired_and_its_test_is_by_game():
     difference = Result.of("x", after, game) - Result.of("x", before, game)
     assert 0 < difference.estimate()["low"] < difference.estimate()["high"] < 1
     by_game = (values.reshape(30, 2).mean(1) for values in (after, before))
-    close(difference.p_value(), stats.wilcoxon(*by_game).pvalue, 1e-12)
+    close(difference.p_value(), stats.ttest_rel(*by_game).pvalue, 1e-12)
     close(difference.where(game < 4).mean(), (after - before)[:8].mean())
     with pytest.raises(ValueError, match="same positions"):
         Result.of("x", after, game) - Result.of("x", before, game[::-1])
@@ -79,4 +82,160 @@ def test_a_difference_is_paired_and_its_test_is_by_game():
 def test_a_tiny_p_value_is_not_rounded_to_zero():
     values = np.arange(1, 501, dtype=np.float32)
     found = Result.of("x", values, np.arange(500)).p_value()
-    close(np.log(found), np.log(stats.wilcoxon(values.astype(float)).pvalue))
+    close(np.log(found), np.log(stats.ttest_1samp(values.astype(float), 0).pvalue))
+
+
+def plain_means(random, n_games):
+    """Games of very unequal length, whose positions are alike. The true mean is 0."""
+    game = np.arange(n_games).repeat(random.integers(1, 30, n_games))
+    return Result.of("x", random.normal(size=n_games)[game] + random.normal(size=len(game)), game)
+
+
+def skewed_means(random, n_games):
+    """The median is below 0, which a test of ranks would take for an effect."""
+    return Result.of("x", random.exponential(size=n_games) - 1, np.arange(n_games))
+
+
+def equal_aucs(random, n_games):
+    game = np.arange(n_games).repeat(5)
+    labels = random.random(len(game)) < 0.15
+    noises = random.normal(size=(2, len(game))) + random.normal(size=(2, n_games))[:, game]
+    first, second = (ml.auc_result(labels * 2 + noise, labels, game, ["x"]) for noise in noises)
+    return first - second
+
+
+def shares_of_nothing(random, n_games):
+    change, gap = random.normal(size=n_games), random.normal(3, 1, n_games)
+    return Result.of("x", change, np.arange(n_games), unedited=0 * gap, source=gap).normalized()
+
+
+@pytest.mark.parametrize(
+    ("simulate", "n_games"),
+    [
+        (plain_means, 5),
+        (plain_means, 50),
+        (skewed_means, 200),
+        (equal_aucs, 60),
+        (shares_of_nothing, 20),
+    ],
+)
+def test_intervals_cover_and_tests_reject_at_their_stated_rates(simulate, n_games):
+    random = np.random.default_rng(0)
+    results = [simulate(random, n_games) for _ in range(300)]
+    bounds = np.array([r.interval(r.axes, n_resamples=400).to_numpy() for r in results])
+    missed = np.mean((bounds[:, 0] > 0) | (bounds[:, 1] < 0))
+    rejected = np.mean([result.p_value() < 0.05 for result in results])
+    # Three standard errors of a rate of 5% in 300 trials are 3.8%.
+    assert 0.012 < missed < 0.088
+    assert 0.012 < rejected < 0.088
+
+
+def test_few_games_that_agree_prove_little_and_one_proves_nothing():
+    assert Result.of("x", np.ones(3), np.arange(3)).p_value() == 0.25
+    assert np.isnan(Result.of("x", np.arange(9.0), np.zeros(9)).p_value())
+    with pytest.raises(ValueError, match="never below 0"):
+        Result.of("x", VALUES[:, 0, 0] > 0, np.arange(200)).p_value()
+
+
+@pytest.fixture
+def with_baseline():
+    """The effects are VALUES. The baselines are large, and differ by layer."""
+    unedited = np.linspace(50, 60, 200)[:, None] * [1, -3]
+    values = VALUES + unedited[..., None]
+    return Result.of("x", values, np.arange(200), AXES, unedited=unedited, source=unedited + 4)
+
+
+OPERATIONS = {
+    "averaged over the baseline's axis": lambda r: r.averaged("layer"),
+    "averaged over another": lambda r: r.averaged("head"),
+    "averaged with gaps": lambda r: r.where(r.data["position"] % 3 > r.data["layer"]).averaged(
+        "layer"
+    ),
+    "sel": lambda r: r.sel(layer=1, position=slice(5, 90)),
+    "where": lambda r: r.where(np.arange(200) % 2),
+    "where, by an array with a baseline of its own": lambda r: r.where(
+        r.data.notnull().assign_coords(unedited=0.0)
+    ),
+    "stack": lambda r: Result.stack("copy", {i: r.sel(layer=i) for i in (1, 0)}),
+    "map": lambda r: r.map(lambda x: 2 * x.mean("head"), "twice"),
+    "difference": lambda r: r.sel(layer=0) - r.sel(layer=1),
+}
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_every_operation_keeps_the_baseline(with_baseline, name):
+    after, of_change = OPERATIONS[name](with_baseline), OPERATIONS[name](with_baseline.change())
+    close(after.change().values, of_change.values, 1e-9)
+    close(after.top(2).to_numpy(), of_change.top(2).to_numpy(), 1e-9)
+    close(after.p_value(), of_change.p_value(), 1e-9)
+
+
+def test_shares_stay_ratios_of_sums_when_they_are_averaged_or_subtracted():
+    gaps = np.linspace(1, 9, 200)[:, None] * [1, 2]
+    shares = Result.of(
+        "x", VALUES, np.arange(200), AXES, unedited=0 * gaps, source=gaps
+    ).normalized()
+    first = shares.sel(position=slice(0, 49))
+    close(first.averaged("layer").mean(), first.mean("layer"), 1e-9)
+    expected = (VALUES[:50, 0, 0] - VALUES[:50, 0, 1]).sum() / gaps[:50, 0].sum()
+    close((first.sel(layer=0, head="a") - first.sel(layer=0, head="b")).mean(), expected)
+
+
+def test_only_one_measure_of_the_same_positions_is_subtracted(model, many, with_baseline):
+    one_game = many[many.game == many.game[0]]
+    early, late = (ml.logit_lens(model, some) for some in (one_game[:3], one_game[3:6]))
+    by_kl = ml.logit_lens(model, one_game[:3], ml.metrics.kl())
+    for wrong, message in (
+        (lambda: early - late, "same positions"),
+        (lambda: Result.stack("part", {"early": early, "late": late}), "same positions"),
+        (lambda: early - by_kl, "move probability and the other of KL"),
+        (lambda: with_baseline - with_baseline.change(), "the other of change in x"),
+        (lambda: Result.stack("kind", {0: with_baseline, 1: with_baseline.change()}), "one kind"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            wrong()
+    altered = ml.Positions.concat(
+        ml.counterfactuals(one, kinds=["add"])[0][0] for one in one_game[:3]
+    )
+    for same in (one_game[:3].with_elo(2000), altered):
+        assert (early - ml.logit_lens(model, same)).values.any()
+
+
+FORMS = {
+    "integers": lambda flags: flags.astype(int),
+    "floats in a list": lambda flags: flags.astype(float).tolist(),
+    "tensor": lambda flags: torch.tensor(flags).long(),
+    "pandas": lambda flags: (
+        pd.DataFrame(flags, index=np.arange(len(flags))[::-1]).astype(int).squeeze()
+    ),
+    "nullable pandas": lambda flags: pd.DataFrame(flags).astype("boolean").squeeze(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_flags_mean_the_same_in_every_form(form):
+    random, game, as_given = np.random.default_rng(0), np.arange(200), FORMS[form]
+    labels, among = random.random((200, 2)) < 0.4, random.random(200) < 0.7
+    scores = random.normal(size=(200, 2)) + labels[:, ::-1]
+    frame = pd.DataFrame(scores)
+    close(ml.roc_auc(frame, as_given(labels)), ml.roc_auc(scores, labels), 0)
+    assert ml.best_features(frame, as_given(labels)).tolist() == [1, 0]
+    assert ml.cc_auc(frame, as_given(labels)) == ml.cc_auc(scores, labels)
+
+    result = ml.auc_result(frame[1], as_given(labels), pd.Series(game), ["a", "b"], as_given(among))
+    close(result.mean(), ml.roc_auc(scores[among, 1], labels[among])[0], 1e-9)
+    assert result.summary()["n"].tolist() == [among.sum()] * 2
+    assert Result.of("x", frame[0], game).where(as_given(among)).count() == among.sum()
+    close(
+        ml.fit_probe(frame, as_given(labels))[0].weight, ml.fit_probe(scores, labels)[0].weight, 0
+    )
+
+
+def test_a_missing_flag_and_a_part_of_an_auc_are_refused():
+    labels = np.arange(200) % 2
+    with pytest.raises(ValueError, match="True or False"):
+        ml.roc_auc(VALUES, pd.Series([*labels[1:], None], dtype="boolean"))
+    result = ml.auc_result(VALUES[:, 0, 0], labels, np.arange(200), ["x"])
+    for part in (lambda: result.where(labels), lambda: result.sel(position=slice(0, 50))):
+        with pytest.raises(ValueError, match="among="):
+            part()

@@ -90,3 +90,16 @@ def test_what_is_not_one_of_theirs_is_refused(model, tmp_path, stored, message):
     torch.save(stored, tmp_path / "sae.pt")
     with pytest.raises(ValueError, match=message):
         ml.import_authors_saes(tmp_path / "sae.pt", model)
+
+
+def test_a_scorecard_is_against_the_model_without_its_sae(model, positions, sae):
+    expected = ml.scorecard(model, sae, positions)
+    with model.saes(sae):
+        close(ml.scorecard(model, sae, positions).kl.values, expected.kl.values, 0)
+    assert expected.kl.values.min() > 0
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.bool, torch.complex64, "float16"])
+def test_a_type_that_cannot_hold_activations_is_refused(model, positions, dtype):
+    with pytest.raises(ValueError, match="cannot hold activations"):
+        ml.collect(model, positions, "pooled", dtype=dtype)
