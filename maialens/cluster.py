@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
+from types import ModuleType
 from typing import Any, TypeVar
 from unittest import mock
 
@@ -12,13 +13,22 @@ T = TypeVar("T")
 
 
 class Cluster:
-    """Made by `ray_cluster`. Each task gets one GPU if the cluster has any, else one CPU."""
+    """A Ray cluster, from `ray_cluster`. Each task gets a GPU if there are any, else a CPU."""
 
-    def __init__(self, ray: Any) -> None:
+    def __init__(self, ray: ModuleType) -> None:
         self._ray = ray
 
     def map(self, work: Callable[..., T], shared: Any, pieces: Iterable[Any]) -> Iterator[T]:
-        """`work(shared, piece)` for each piece, in order, drawing pieces only as there is room."""
+        """Run a function on the cluster's workers, once for each piece of a job.
+
+        Args:
+            work: The function, which is called as `work(shared, piece)`.
+            shared: What every call needs. It is sent to the cluster once.
+            pieces: The pieces. They are drawn only as workers have room, so they may be a stream.
+
+        Returns:
+            An iterator over the results, in the order of the pieces.
+        """
         ray, pieces = self._ray, iter(pieces)
         resources = ray.cluster_resources()
         task = ray.remote(work).options(num_gpus=int("GPU" in resources))
@@ -38,12 +48,16 @@ class Cluster:
 
 @contextmanager
 def ray_cluster(address: str = "local") -> Iterator[Cluster]:
-    """A cluster for a `with` block, to pass as `cluster=`. It needs the extra `maialens[ray]`.
+    """Start or join a Ray cluster for a `with` block. This needs the extra `maialens[ray]`.
 
     Args:
         address: `"local"` starts Ray on this machine, on loopback only, with no dashboard and no
             usage statistics. Anything else, such as `"auto"` or `"host:6379"`, joins a running
             cluster. If this process has already called `ray.init`, pass `"auto"`.
+
+    Returns:
+        A context manager that gives the cluster, to pass as `cluster=` to `collect`, `train_saes`
+        or `reproduce`. It disconnects at the end, unless this process was connected before.
     """
     # Ray reads the first when it is imported, and its processes read both when they start.
     private = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}

@@ -36,6 +36,7 @@ _BUFFERS = (".attn.mask", ".attn.IGNORE")
 
 
 def locate(source: PathLike) -> Path:
+    """The file behind a name, a path or a folder. A released checkpoint is downloaded once."""
     if source == "mini":
         return Path(__file__).with_name("mini.safetensors")
     if source not in NAMES:

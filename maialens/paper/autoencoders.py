@@ -16,6 +16,16 @@ POOLED = "hook_pooled"
 
 
 class Autoencoders:
+    """One model's SAEs. Each is trained when first asked for, unless the folder has it.
+
+    Args:
+        model: The model whose activations they read.
+        hooks: The hook points, each of which gets an SAE.
+        samples: The positions and the settings.
+        folder: Where the activations, the checkpoints and the SAEs are kept.
+        cluster: The Ray cluster that does the work, if any.
+    """
+
     def __init__(
         self,
         model: ml.HookedMaia,
@@ -41,11 +51,12 @@ class Autoencoders:
 
     @cached_property
     def saes(self) -> dict[str, Any]:
-        """By hook name. The last is the one that steers."""
+        """All the SAEs, by hook name."""
         return {hook: self._trained(hook) for hook in self.hooks}
 
     @cached_property
     def last(self) -> Any:
+        """The SAE of the last hook point, which is the one that steers."""
         return self._trained(self.hooks[-1])
 
     def _collect(self, positions: ml.Positions, name: str) -> dict[str, ml.Activations]:

@@ -17,6 +17,14 @@ _SEARCHED_AT_ONCE = 4096
 
 
 class Search:
+    """A search for cases that resumes where it stopped.
+
+    Args:
+        model: The model whose moves decide what is a case.
+        samples: The games, their split and the settings.
+        record: The JSON file that keeps what has been found.
+    """
+
     def __init__(self, model: HookedMaia, samples: Samples, record: Path) -> None:
         self._model, self._samples, self._record = model, samples, record
         state = read_json(record) if record.exists() else {}
@@ -33,7 +41,7 @@ class Search:
         self._waiting: list[Positions] = []
 
     def cases(self) -> Cases:
-        """Of all games, held out or not."""
+        """The cases of both splits. The search is first finished, if it has not been."""
         if self.read_report is None:
             self._gather()
         return Cases.from_rows(self._rows)

@@ -15,7 +15,14 @@ from maialens.viz import style
 def draw_series(
     axes: Axes, lines: Mapping[str, Numbers], percent: bool = False, **labels: Any
 ) -> None:
-    """A line for each `series`, with its band if it has one. `labels` go to `Axes.set`."""
+    """Draw several lines, each with the band of its interval if it has one.
+
+    Args:
+        axes: The Matplotlib axes to draw on.
+        lines: What `series` gives, by the name that the legend shows.
+        percent: Whether the values are shares, to be labelled as percentages.
+        **labels: Arguments for `Axes.set`, such as `xlabel`.
+    """
     for (name, line), colour in zip(lines.items(), cycle(style.LINE_COLOURS)):
         x, marker = line["label"], "o-" if len(line["label"]) < 25 else "-"
         axes.plot(x, floats(line["mean"]), marker, color=colour, label=name, markersize=4)
@@ -35,5 +42,6 @@ def draw_series(
 
 
 def draw_baseline(axes: Axes, value: float, label: str) -> None:
+    """Draw a dashed horizontal line at `value` on `axes`, with `label` in the legend."""
     axes.axhline(value, color=style.GREY, linestyle="--", linewidth=1, label=label)
     axes.legend(frameon=False, fontsize=9)

@@ -12,13 +12,30 @@ Numbers = dict[str, Any]
 
 
 def series(result: Result, axis: str) -> Numbers:
-    """For each `label` along an axis: the `mean` over all else, `low`, `high` and `n`."""
+    """A result along one axis, averaged over all others.
+
+    Args:
+        result: The result of an analysis.
+        axis: The name of the axis to keep.
+
+    Returns:
+        Lists with an entry for each place on the axis: its `label`, the `mean`, the interval's
+        `low` and `high`, and `n`.
+    """
     table = result.summary(over=[other for other in result.axes if other != axis])
     return {"label": table.index.tolist(), **table.to_dict("list")}
 
 
 def over_runs(result: Result, axis: str) -> Numbers:
-    """`series`, but with Student's interval for the mean over the axis `run`."""
+    """Like `series`, but the interval is Student's, for the mean over repeated random runs.
+
+    Args:
+        result: A result with an axis named `run`.
+        axis: The name of the axis to keep.
+
+    Returns:
+        Arrays with an entry for each place on the axis: `label`, `mean`, `low` and `high`.
+    """
     means = result.mean([other for other in result.axes if other not in (axis, "run")])
     n_runs, mean = means.sizes["run"], means.mean("run")
     margin = stats.t.ppf(0.975, n_runs - 1) * means.std("run", ddof=1, skipna=False) / n_runs**0.5
@@ -27,14 +44,21 @@ def over_runs(result: Result, axis: str) -> Numbers:
 
 
 def paired(difference: Result) -> Numbers:
-    """A difference's `estimate`, and its `sign`: 0 if the interval holds 0."""
+    """The mean of a paired difference, and whether it is measurably above or below 0.
+
+    Args:
+        difference: One result less another, on the same positions.
+
+    Returns:
+        The entries of `Result.estimate`, and `sign`: 1 or -1, or 0 if the interval holds 0.
+    """
     numbers = difference.estimate()
     sign = (numbers["low"] > 0) - (numbers["high"] < 0)
     return numbers | {"sign": sign}
 
 
 def plain(value: Any) -> Any:
-    """As JSON can hold it: arrays as lists, and what is undefined as `None`."""
+    """A value as JSON can hold it: arrays become lists, and NaN and infinity become `None`."""
     if hasattr(value, "to_numpy"):
         value = value.to_numpy()
     if hasattr(value, "tolist"):
@@ -47,5 +71,5 @@ def plain(value: Any) -> Any:
 
 
 def floats(values: Any) -> np.ndarray:
-    """The reverse of `plain`, for lists of numbers."""
+    """An array from lists that `plain` made, with NaN in place of `None`."""
     return np.array(values, dtype=float)

@@ -19,13 +19,16 @@ _BYTES_SHUFFLED_TOGETHER = 2**29
 
 @dataclass(frozen=True)
 class Site:
-    """Where activations come from. An SAE keeps these as its metadata."""
+    """The hook point and model that activations come from. An SAE keeps these as its metadata."""
 
     hook_name: str
+    """The full name of the hook point, such as `"blocks.1.hook_resid_post"`."""
     pooled: bool
-    """The mean over tokens or squares, rather than each of them."""
+    """Whether each vector is a position's mean over tokens or squares, rather than one of them."""
     model_name: str
+    """The model's name, for messages and reports."""
     model_fingerprint: str
+    """The hash of the model's weights, `model.fingerprint`, by which other models are refused."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,19 +36,51 @@ class Activations:
     """One hook point's vectors for many positions, in shards of shape [position, *place, width]."""
 
     site: Site
+    """The hook point and the model that they come from."""
     shards: Sequence[Callable[[], Tensor]]
+    """For each shard, a function that reads it from memory or from disk."""
 
     @classmethod
     def from_tensor(cls, values: Float[Tensor, "position *place width"], site: Site) -> Self:
-        """Activations that you collected yourself."""
+        """Wrap activations that you collected yourself, to train an SAE on them.
+
+        Args:
+            values: A vector for each position, or for each of its tokens or squares.
+            site: Where they come from.
+
+        Returns:
+            The activations, held in the CPU's memory.
+
+        Example:
+            >>> site = Site("hook_pooled", True, model.name, model.fingerprint)
+            >>> values = model.run_with_cache(positions, "hook_pooled")[1]["hook_pooled"]
+            >>> Activations.from_tensor(values, site).load(at_most=5).shape
+            torch.Size([5, 400])
+        """
         return cls.from_shards(values.detach().cpu().split(ROWS_PER_SHARD), site)
 
     @classmethod
     def from_shards(cls, shards: Sequence[Tensor], site: Site) -> Self:
+        """Wrap activations that are in several tensors, without joining them.
+
+        Args:
+            shards: The tensors, each of shape [position, *place, width].
+            site: Where they come from.
+
+        Returns:
+            The activations. Reading a shard that holds NaN or infinity is an error.
+        """
         return cls(site, [partial(checked_finite, shard, site.hook_name) for shard in shards])
 
     def load(self, at_most: int | None = None) -> Float[Tensor, "position *place width"]:
-        """All of them at once, or those of the first so many positions."""
+        """Read the activations into one tensor.
+
+        Args:
+            at_most: The number of positions to read, from the first. By default, all.
+
+        Returns:
+            An fp32 tensor of shape [position, *place, width].
+        """
         parts, n_rows = [], 0
         for shard in self.shards:
             parts.append(shard().float())
@@ -54,8 +89,12 @@ class Activations:
         return torch.cat(parts)[:at_most]
 
     def summary(self) -> tuple[Float[Tensor, " width"], float, str]:
-        """From one pass: the mean vector; the spread, which is the root of the mean variance of
-        its dimensions; and the `digest`."""
+        """Compute, in one pass, the statistics by which SAE training scales its input.
+
+        Returns:
+            The mean vector; the spread, which is the square root of the dimensions' mean
+            variance; and the `digest`.
+        """
         n_rows, sums, squares, digest = 0, torch.tensor(0.0), torch.tensor(0.0), hashlib.sha256()
         for piece in self._pieces():
             digest.update(piece.numpy().data)
@@ -69,7 +108,16 @@ class Activations:
     def batches(
         self, size: int, seed: int, device: torch.device | None = None
     ) -> Iterator[Float[Tensor, "batch width"]]:
-        """Vectors without end, shuffled across shards. The same seed gives the same batches."""
+        """Draw training batches without end, shuffled across shards and anew in each epoch.
+
+        Args:
+            size: The batch size, in vectors.
+            seed: The seed of the shuffle. The same seed gives the same batches.
+            device: Where the batches are put. By default, on the CPU.
+
+        Returns:
+            An endless iterator over fp32 tensors of shape [batch, width].
+        """
         together = max(1, _BYTES_SHUFFLED_TOGETHER // (4 * self.shards[0]().numel()))
         left: list[Tensor] = []
         for epoch in count():
@@ -86,7 +134,11 @@ class Activations:
                 del rows
 
     def digest(self) -> str:
-        """A hash of the values."""
+        """Hash the values, which tells whether a checkpoint was trained on them.
+
+        Returns:
+            16 hexadecimal digits.
+        """
         return self.summary()[2]
 
     def _pieces(self) -> Iterator[Float[Tensor, "row width"]]:
@@ -99,6 +151,7 @@ class Activations:
 
 
 def checked_finite(values: Tensor, hook_name: str) -> Tensor:
+    """The activations `values` of a hook point, unless they hold NaN or infinity."""
     if not values.isfinite().all():
         cause = "too large for float16, or " if values.dtype == torch.float16 else ""
         raise ValueError(
