@@ -23,7 +23,7 @@ def main() -> None:
 
     saes = {}
     left = [
-        ml.SAETraining(kind, alpha=ALPHAS.get(kind, 1), k=L0, steps=1000)
+        ml.SAETraining(kind, alpha=ALPHAS.get(kind), k=None if kind in ALPHAS else L0, steps=1000)
         for kind in get_args(Architecture)
     ]
     while left:
@@ -33,7 +33,7 @@ def main() -> None:
             excess = sae.encode(x).count_nonzero().item() / len(x) / L0
             # L0 falls about as fast as the penalty rises.
             if cfg.architecture in ALPHAS and abs(excess - 1) > TOLERANCE:
-                left.append(replace(cfg, alpha=float(f"{cfg.alpha * excess:.3g}")))
+                left.append(replace(cfg, alpha=float(f"{cfg.sparsity * excess:.3g}")))
 
     print(f"{len(training):,} positions for training, {len(held_out):,} held out")
     for kind, sae in saes.items():

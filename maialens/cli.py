@@ -10,6 +10,7 @@ from typing import Any
 
 from maialens.cluster import Cluster, ray_cluster
 from maialens.downloads import DownloadError
+from maialens.files import printable
 
 # Written out, since importing the experiments takes seconds.
 EXPERIMENT_NAMES = (
@@ -19,16 +20,17 @@ EXPERIMENT_NAMES = (
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command on `argv`, by default the process's arguments. Returns the exit status."""
     args = _parser().parse_args(argv)
     return run_command(args.run, args)
 
 
 def run_command(command: Callable[[argparse.Namespace], None], args: argparse.Namespace) -> int:
-    """The exit status. What the user can mend is printed as one message."""
+    """Call `command(args)` for an exit status. An error that the user can mend is one message."""
     try:
         command(args)
     except (ValueError, OSError, MemoryError, DownloadError) as error:
-        print(f"maialens: {error}", file=sys.stderr)
+        print(printable(f"maialens: {error}"), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("\nmaialens: interrupted. The same command takes it up again.", file=sys.stderr)
@@ -55,6 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--full", action="store_true", help="the paper's sizes and Maia-2's filter; needs --games")
     add("--only", nargs="+", metavar="NAME", help=f"some of: {' '.join(EXPERIMENT_NAMES)}")
+    add_redo_option(reproduce)
     add("--estimate", action="store_true", help="say how long it would take, and stop")
     add("--maia1", metavar="DIR", help="the nine Maia-1 files, to compare with")
     _add_run_options(reproduce)
@@ -90,6 +93,19 @@ def _parser() -> argparse.ArgumentParser:
     read.add_argument("--list", action="store_true", help="print the positions as CSV")
     _add_read_options(read)
     return parser
+
+
+def add_redo_option(parser: argparse.ArgumentParser) -> None:
+    """Add `--redo [NAME ...]` to a study's parser. Without names its value is `True`."""
+    about = "run these experiments again, or all; what they replace moves to earlier/"
+    parser.add_argument(
+        "--redo", nargs="*", action=_NamesOrAll, default=False, metavar="NAME", help=about
+    )
+
+
+class _NamesOrAll(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        setattr(namespace, self.dest, values or True)
 
 
 def _add_run_options(parser: argparse.ArgumentParser) -> None:
@@ -129,7 +145,7 @@ def _reproduce(args: argparse.Namespace) -> None:
     settings = (Settings.full if args.full else Settings)(
         seed=args.seed, engine_depth=args.depth, protocol=args.protocol
     )
-    names = ("out", "model", "games", "evals", "only", "maia1", "device")
+    names = ("out", "model", "games", "evals", "only", "redo", "maia1", "device")
     options = {name: getattr(args, name) for name in names} | _read_options(args)
     if args.estimate:
         print(estimate(settings=settings, **options))
@@ -144,7 +160,7 @@ def _reproduce(args: argparse.Namespace) -> None:
                 f"  {label:20} fixes {fixed:.0%} of wrong moves, keeps {kept:.0%} of right ones; "
                 f"transition {shift:+.2f} levels earlier"
             )
-    print(f"Report: {Path(args.out, 'report.html')}")
+    print(printable(f"Report: {Path(args.out, 'report.html')}"))
 
 
 def _collect(args: argparse.Namespace) -> None:
@@ -177,8 +193,9 @@ def _features(args: argparse.Namespace) -> None:
     model, sae = ml.load_model(args.model, args.device), ml.load_sae(args.sae, args.device)
     games, options = args.games or ml.bundled_games(), _read_options(args)
     positions = ml.Positions.from_file(games, max_positions=args.positions, **options)
-    named = ", ".join(Path(path).name for path in args.games) or "the bundled games"
-    print(f"Open {ml.feature_catalogue(model, sae, positions).save_html(args.out, games=named)}")
+    named = ", ".join(printable(Path(path).name) for path in args.games) or "the bundled games"
+    page = ml.feature_catalogue(model, sae, positions).save_html(args.out, games=named)
+    print(printable(f"Open {page}"))
 
 
 def _read(args: argparse.Namespace) -> None:

@@ -1,17 +1,20 @@
 """Reading compressed text, and writing files whole or not at all."""
 
 import bz2
+import errno
 import gzip
 import hashlib
 import json
 import os
 import platform
+import re
 import shutil
+import stat
 import sys
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -29,8 +32,10 @@ else:
 
 PathLike = str | os.PathLike[str]
 
-FORMAT_VERSION = 1
-_FORMAT_KEY = "maialens_format"
+FORMAT_VERSION = 2
+_FORMAT_KEY, _CHECKSUM_KEY = "maialens_format", "maialens_checksum"
+OWN_PREFIX = ".maialens-"
+"""Begins the name of every lock and scratch folder."""
 
 _OPENERS: dict[str, Callable[..., IO[Any]]] = {
     ".zst": zstd.open,
@@ -41,6 +46,10 @@ COMPRESSED_SUFFIXES = tuple(_OPENERS)
 
 MAX_CHARACTERS = 8_000_000
 """In one line or one game. An annotated game has some 10,000, and a large repertoire 1,000,000."""
+
+
+class DamagedError(ValueError):
+    """A stored file is not as it was written."""
 
 
 def format_stamp() -> dict[str, int]:
@@ -99,37 +108,94 @@ def sample_digest(path: Path) -> str:
         return hashlib.sha256(b"%d:" % path.stat().st_size + file.read(2**26)).hexdigest()[:16]
 
 
+def sha256_of(path: Path) -> str:
+    """The SHA-256 of a whole file."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def printable(name: str) -> str:
+    """A file's name as text that can be written, with any bytes that are not UTF-8 escaped."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    """Write a JSON object, stamped, whole or not at all."""
+    """Write a JSON object whole or not at all, with the format's number and a checksum."""
+    stored = json.loads(json.dumps(format_stamp() | dict(content), allow_nan=False))
     with atomic(path) as draft:
-        draft.write_text(json.dumps(format_stamp() | dict(content), indent=1, allow_nan=False))
+        draft.write_text(json.dumps(stored | {_CHECKSUM_KEY: _json_checksum(stored)}, indent=1))
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """Read what `write_json` wrote."""
+    """The content that `write_json` was given. A damaged file is an error."""
+    cure = "Restore it from a copy, or remove it (for a made-by.json, its folder) and run again."
     try:
-        content = dict(json.loads(path.read_bytes()))
+        stored = dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
-        raise ValueError(f"{path} is damaged, or was not written by maialens ({error}).") from error
-    check_format(content, path)
-    return content
+        raise DamagedError(
+            f"{path} is damaged, or was not written by maialens ({error}). {cure}"
+        ) from error
+    check_format(stored, path)
+    recorded = stored.pop(_CHECKSUM_KEY, None)
+    # Format 1 has no checksums.
+    if (recorded or stored[_FORMAT_KEY] != 1) and recorded != _json_checksum(stored):
+        raise DamagedError(f"{path} is damaged or edited: it does not match its checksum. {cure}")
+    del stored[_FORMAT_KEY]
+    return stored
+
+
+def _json_checksum(content: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
 
 
 @contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch path, and move what was written there to `path` if the block succeeds."""
+    """Yield a scratch path, and move what was written there to `path` if the block succeeds.
+
+    It may be a file or a folder. Files get the permissions that the umask gives to new ones.
+    """
     path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(
-        dir=path.parent, prefix=f"{_own_scratch()}{os.getpid()}-"
-    ) as scratch:
-        draft = Path(scratch, path.name)
-        try:
-            yield draft
-        except SafetensorError as error:
-            # How safetensors reports a full disk.
-            raise OSError(f"Could not write {path}: {error}") from error
-        draft.replace(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(
+            dir=path.parent, prefix=f"{_own_scratch()}{os.getpid()}-"
+        ) as scratch:
+            yield (draft := Path(scratch, path.name))
+            _follow_umask(draft)
+            if draft.is_dir() and path.is_dir():
+                path.rmdir()  # Windows renames nothing onto a folder, even an empty one.
+            draft.replace(path)
+    except (OSError, SafetensorError, RuntimeError) as error:
+        if not (cause := _lack_of_room(error)):
+            raise
+        raise OSError(
+            f"Could not write {path} ({cause}). Make room on that disk and run it again, "
+            "or write elsewhere."
+        ) from error
+
+
+def _lack_of_room(error: BaseException | None) -> str | None:
+    """Why a write failed, if it may be for a full disk. Each library reports that its own way."""
+    # Nested calls each pass it on, so that the message names the outermost, real path.
+    while error is not None and isinstance(error.__cause__, OSError | SafetensorError):
+        error = error.__cause__
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return error.strerror
+    if isinstance(error, SafetensorError) and "I/O" in str(error).replace("IoError", "I/O"):
+        return str(error)
+    if isinstance(error, RuntimeError) and re.search("inline_container|iostream", str(error)):
+        return "torch could not finish the file"
+    return None
+
+
+def _follow_umask(draft: Path) -> None:
+    """safetensors and gdown make files that only their owner can read."""
+    # Asking for the umask means setting it, for every thread. A new file shows it safely.
+    (probe := draft.with_name(f"{OWN_PREFIX}probe")).touch()
+    mode = stat.S_IMODE(probe.stat().st_mode)
+    for path in filter(Path.is_file, (draft, *draft.rglob("*"))):
+        with suppress(OSError):  # Some file systems have no permissions.
+            path.chmod(mode)
 
 
 def clear_scratch(folder: Path) -> None:
@@ -140,4 +206,4 @@ def clear_scratch(folder: Path) -> None:
 
 
 def _own_scratch() -> str:
-    return f".maialens-partial-{zlib.crc32(platform.node().encode()):x}-"
+    return f"{OWN_PREFIX}partial-{zlib.crc32(platform.node().encode()):x}-"

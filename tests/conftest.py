@@ -8,6 +8,7 @@ import torch
 
 import maialens
 from maialens import HookedMaia, MaiaConfig, Positions, SAETraining
+from maialens.sae.config import TOPK_FAMILY
 from tests.helpers import (
     boards_and_moves,
     n_hooks,
@@ -85,7 +86,10 @@ def pair(positions):
 
 def small_sae(model, positions, hook="blocks.1.hook_resid_post", pooled=True, **options):
     (activations,) = maialens.collect(model, positions, hook, pooled=pooled).values()
-    settings = {"width": 20, "steps": 20, "batch_size": 64, "k": 6, "alpha": 0.1} | options
+    settings = {"width": 20, "steps": 20, "batch_size": 64} | options
+    settings = (
+        {"k": 6} if options.get("architecture") in TOPK_FAMILY else {"alpha": 0.1}
+    ) | settings
     return maialens.train_sae(activations, SAETraining(**settings), device="cpu")
 
 

@@ -1,5 +1,6 @@
 """What an earlier maialens stored must open whole. Never write `tests/stored/` again: add to it."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -7,13 +8,15 @@ import pytest
 
 import maialens as ml
 from maialens.files import read_json
+from maialens.paper.reproduce import reproduce
 from tests.helpers import close
+from tests.paper.conftest import TOY
 
 HOOK = "blocks.0.hook_resid_post"
 POSITIONS = ml.Positions.from_fens(
     ["6k1/5ppp/8/8/8/8/8/R3K3 w - - 0 40", "4k3/pp6/8/4p3/3Q4/8/8/4K3 b - - 0 40"], [1000, 2000]
 )
-TRAINING = ml.SAETraining("paper", 3, 1.0, 32, steps=2, batch_size=2, lr=2e-3, check_every=1)
+TRAINING = ml.SAETraining("paper", 3, 1.0, steps=2, batch_size=2, lr=2e-3, check_every=1)
 
 
 @pytest.fixture(params=sorted((Path(__file__).parent / "stored").glob("*")), ids=lambda p: p.name)
@@ -32,6 +35,24 @@ def test_a_model_its_store_and_its_sae_still_agree(stored):
     assert model.sae_point(sae).name == HOOK
     resumed = ml.train_sae(activations, TRAINING, checkpoints=stored / "checkpoints", device="cpu")
     close(resumed.W_dec, sae.W_dec, 0)
+
+
+def test_unfinished_work_is_taken_up(stored):
+    model = ml.HookedMaia.from_pretrained(stored / "model", "cpu")
+    before = ml.open_store(stored / "store")[HOOK].load()
+    (stored / "store" / "finished.json").unlink()
+    close(ml.collect(model, POSITIONS, HOOK, store=stored / "store")[HOOK].load(), before, 0)
+
+
+def test_a_run_folder_keeps_its_numbers_and_the_record_of_what_made_them(stored):
+    before = json.loads((stored / "run" / "experiments" / "levels.json").read_text())
+    results = reproduce(stored / "run", settings=TOY, only=["levels"], device="cpu")
+    assert results["levels"] == {
+        key: value for key, value in before.items() if not key.startswith(("_", "maialens_"))
+    }
+    unrecorded = {"version": None, "digest": None, "built_on": []}
+    assert results["made_by"] == {"levels": before.get("_made_by", unrecorded)}
+    assert results["maialens_version"] == results["made_by"]["levels"]["version"]
 
 
 def test_engine_answers_are_still_found(stored, stockfish, monkeypatch):

@@ -17,6 +17,7 @@ from maialens.hooks.layers import board_point, module_list
 from maialens.hooks.point import Point
 from maialens.hooks.staged import Stage, default_device
 from maialens.model.chess_model import ChessBatch, ChessModel, ChessOutput
+from maialens.model.weight_files import name_of
 from maialens_adapters.maia1 import encoding, released
 from maialens_adapters.maia1.weights import read_weights
 
@@ -124,12 +125,21 @@ class HookedMaia1(ChessModel[Maia1Batch, Maia1Output]):
 
     @classmethod
     def from_pretrained(cls, source: PathLike, device: str | torch.device | None = None) -> Self:
-        """`"maia-1100"` to `"maia-1900"`, downloaded once and checked, or a `.pb.gz` file."""
+        """Load a Maia-1 network, frozen and in fp32.
+
+        Args:
+            source: `"maia-1100"` to `"maia-1900"`, which is downloaded once, or a `.pb.gz` file.
+            device: Where the model runs. By default CUDA if there is one, else the CPU.
+
+        Returns:
+            The model. A released file is known by its SHA-256, so `.name` is such as
+            `"maia-1500"` whatever the file is called. For any other file it is `folder/file`.
+        """
         if source in cls.names:
             name = str(source)
             how = f"HookedMaia1.from_pretrained('path/to/{name}.pb.gz')"
             path = fetch(
-                released.URL.format(name=name),
+                {released.URL.format(name=name): "the authors' repository"},
                 f"{name}.pb.gz",
                 released.SHA256[name],
                 how_to_pass=how,
@@ -149,7 +159,7 @@ class HookedMaia1(ChessModel[Maia1Batch, Maia1Output]):
         model.load_state_dict(
             {key: weights[key].view_as(like) for key, like in model.state_dict().items()}
         )
-        model.name = path.name.removesuffix(".pb.gz")
+        model.name = name_of(path, released.SHA256)
         return model.to(default_device(device))
 
     @property

@@ -47,7 +47,9 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     try:
         net = _net_type().FromString(gzip.decompress(path.read_bytes()))
     except (gzip.BadGzipFile, EOFError, zlib.error, message.DecodeError) as error:
-        raise ValueError(f"{path} is cut off, or is not a Maia-1 .pb.gz file ({error}).") from error
+        raise ValueError(
+            f"{path} is cut off, or is not a Maia-1 .pb.gz file ({error}). Fetch it again."
+        ) from error
     if tuple(value for _, value in net.format.kind.ListFields()) != _MAIA_KIND:
         raise ValueError(f"{path} is not a network of Maia-1's kind: its input or heads differ.")
     weights = net.weights

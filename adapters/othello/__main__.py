@@ -4,10 +4,12 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from maialens.cli import run_command
+from maialens.cli import add_redo_option, run_command
+from maialens.files import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command on `argv`, by default the process's arguments. Returns the exit status."""
     parser = argparse.ArgumentParser(
         prog="python -m maialens_adapters.othello", description=__doc__
     )
@@ -15,6 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--out", default="runs/othello", metavar="DIR", help="default: %(default)s")
     add("--model", default="mini", help="mini, synthetic, championship, a file or a folder")
     add("--only", nargs="+", metavar="NAME", help="some of the experiments")
+    add_redo_option(parser)
     add("--compare", metavar="FILE", help="people's games: also train and compare small models")
     add("--compare-steps", type=int, default=1000, help="for each of those; default: %(default)s")
     add("--seed", type=int, default=0)
@@ -26,9 +29,10 @@ def _run(args: argparse.Namespace) -> None:
     from maialens_adapters.othello.study.reproduce import reproduce
     from maialens_adapters.othello.study.settings import Settings
 
-    options = {name: getattr(args, name) for name in ("only", "compare", "compare_steps", "device")}
+    names = ("only", "redo", "compare", "compare_steps", "device")
+    options = {name: getattr(args, name) for name in names}
     reproduce(args.out, args.model, settings=Settings(seed=args.seed), **options)
-    print(f"Report: {Path(args.out, 'report.html')}")
+    print(printable(f"Report: {Path(args.out, 'report.html')}"))
 
 
 if __name__ == "__main__":

@@ -15,8 +15,9 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from maialens.checksums import verify_torch_file
 from maialens.files import PathLike
-from maialens.folders import claim_folder
+from maialens.folders import job_folder
 from maialens.hooks.staged import default_device
 from maialens.model.training import CHECKPOINT, Schedule, fit
 from maialens_adapters.othello import rules
@@ -53,6 +54,7 @@ class Examples(Dataset):
 
 
 def schedule_of(steps: int, batch_size: int) -> Schedule:
+    """A schedule of `steps` batches of `batch_size` games, at rates that suit these models."""
     return Schedule(steps, batch_size, muon_lr=0.025, adam_lr=0.006, checkpoint_every=250)
 
 
@@ -65,15 +67,22 @@ def train(
     device: str | torch.device | None = None,
     compile: bool = False,
 ) -> HookedOthello:
-    """Train a model, or resume, and save it in fp16 in a folder. Returns it as it then loads.
+    """Train an Othello-GPT, or resume its training, and save it in fp16.
 
     Args:
-        source: People's games, each turned by a random symmetry; or the openings of random games,
-            which are drawn afresh for every step.
+        folder: Where the checkpoint and the finished model are kept.
+        cfg: The model's sizes.
+        schedule: The number of steps, the batch size and the learning rates; see `schedule_of`.
+        source: People's games, each turned by a random symmetry; or the first moves, separated by
+            spaces, of random games that are drawn afresh for every step.
+        device: Where to train. By default CUDA if there is one, else the CPU.
+        compile: Whether to run the loss through `torch.compile`.
+
+    Returns:
+        The model, as `HookedOthello.from_pretrained(folder)` loads it.
     """
     data = source if isinstance(source, str) else source.digest
     settings = {"model": asdict(cfg), "schedule": asdict(schedule), "games": data}
-    folder = claim_folder(folder, settings, [CHECKPOINT, "model.safetensors"])
     model = untrained(cfg).to(device := default_device(device))
 
     def batches(steps: range) -> Iterator[list[Tensor]]:
@@ -89,11 +98,15 @@ def train(
         return ([part.to(device, non_blocking=True) for part in batch] for batch in loader)
 
     squares = torch.tensor(rules.PLAYABLE, device=device)
-    fit(model, partial(_loss, model, squares), batches, schedule, folder, compile=compile)
-    return HookedOthello.from_pretrained(model.half().save_pretrained(folder), device)
+    with job_folder(folder, settings, [CHECKPOINT, "model.safetensors"]) as folder:
+        if (folder / CHECKPOINT).exists():
+            verify_torch_file(folder / CHECKPOINT, "Remove it to train from the start.")
+        fit(model, partial(_loss, model, squares), batches, schedule, folder, compile=compile)
+        return HookedOthello.from_pretrained(model.half().save_pretrained(folder), device)
 
 
 def untrained(cfg: OthelloConfig, seed: int = 0) -> HookedOthello:
+    """A model of the sizes `cfg`, with the initial weights that `seed` gives."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         model = HookedOthello(cfg)

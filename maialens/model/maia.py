@@ -101,17 +101,27 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], StackedWeights):
 
         Args:
             source: `"mini"`, the small stand-in that ships with maialens; `"rapid"` or `"blitz"`,
-                the released networks, downloaded once (280 MB each); an official `.pt` file; a
-                safetensors file with the official keys; or a folder from `save_pretrained`.
-            device: CUDA if there is one, else the CPU.
-            precision: `"bf16"` is faster where the hardware has it, and changes some top moves.
+                the released networks (280 MB each), which are taken from `./maia2_models` or
+                downloaded once; an official `.pt` file; a safetensors file with the official
+                keys; or a folder from `save_pretrained`.
+            device: Where the model runs. By default CUDA if there is one, else the CPU.
+            precision: `"fp32"`, or `"bf16"`, which is faster where the hardware has it and
+                changes some top moves.
+
+        Returns:
+            The model. A released file is known by its SHA-256, so `.name` is `"rapid"` or
+            `"blitz"` under any path. For any other file it is `folder/file`.
+
+        Example:
+            >>> HookedMaia.from_pretrained("mini", "cpu").name
+            'mini'
         """
         path = checkpoints.locate(source)
         weights = weight_files.read(path)
         with torch.device("meta"):
             model = cls(checkpoints.config_of(weights, path))
         model.load_state_dict(checkpoints.state_for(model.state_dict(), weights, path), assign=True)
-        model.name = str(source) if source in cls.names else weight_files.name_of(path)
+        model.name = str(source) if source in cls.names else checkpoints.name_of(path)
         model.precision = precision
         return model.to(default_device(device))
 

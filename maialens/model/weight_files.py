@@ -5,17 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from maialens.files import PathLike, atomic, check_format, format_stamp
+from maialens.checksums import read_tensors, write_tensors
+from maialens.files import DamagedError, PathLike, format_stamp, printable, sha256_of
 
 WEIGHTS_FILE = "model.safetensors"
+_CURE = "Fetch it again, or restore it from a copy."
 
 
 def find(source: PathLike, known_names: Collection[str]) -> Path:
-    """A file, or the one in a folder from `write`."""
+    """The path of a weights file, given that file or a folder from `write`."""
     path = Path(source).expanduser()
     path = path / WEIGHTS_FILE if path.is_dir() else path
     if not path.is_file():
@@ -25,26 +25,38 @@ def find(source: PathLike, known_names: Collection[str]) -> Path:
     return path
 
 
-def name_of(path: Path) -> str:
-    """Never a bare name, which could pass for the released model of that name."""
-    return f"{path.resolve().parent.name}/{path.name}"
+def name_of(path: Path, released: Mapping[str, str] | None = None) -> str:
+    """A model's name, from the content of its file where that is known.
+
+    Args:
+        path: The file of weights.
+        released: The SHA-256 of each released file, by the model's name.
+
+    Returns:
+        A released model's name, or else `folder/file`, which cannot pass for one.
+    """
+    if released:
+        names = {sha256: name for name, sha256 in released.items()}
+        if name := names.get(sha256_of(path)):
+            return name
+    return printable(f"{path.resolve().parent.name}/{path.name}")
 
 
 def read(path: Path) -> dict[str, Tensor]:
-    """A checkpoint's weights, in fp32."""
-    if path.suffix == ".safetensors":
-        check_format(_metadata(path), path, required=False)
-    stored: Any
-    try:
-        if path.suffix == ".safetensors":
-            stored = load_file(path)
-        else:
-            stored = torch.load(path, map_location="cpu", weights_only=True)
-        stored = stored.get("model_state_dict", stored)
-        return {key.removeprefix("module."): _as_fp32(tensor) for key, tensor in stored.items()}
-    # A damaged pickle or zip can fail in nearly any way.
-    except Exception as error:
-        raise _unreadable(path, error) from error
+    """The weights in a torch or safetensors file, in fp32."""
+    stored: Any = read_tensors(path, _CURE)[0] if path.suffix == ".safetensors" else None
+    with path.open("rb") as file:
+        try:
+            if stored is None:
+                stored = torch.load(file, map_location="cpu", weights_only=True)
+            stored = stored.get("model_state_dict", stored)
+            return {key.removeprefix("module."): _as_fp32(value) for key, value in stored.items()}
+        # A damaged pickle or zip can fail in nearly any way.
+        except Exception as error:
+            raise DamagedError(
+                f"{path} is cut off, or is not a checkpoint that holds only weights "
+                f"({type(error).__name__}). {_CURE}"
+            ) from error
 
 
 def check(weights: Mapping[str, Tensor], like: Mapping[str, Tensor], path: Path, kind: str) -> None:
@@ -65,32 +77,16 @@ def check(weights: Mapping[str, Tensor], like: Mapping[str, Tensor], path: Path,
 
 
 def write(state: dict[str, Tensor], folder: PathLike) -> Path:
+    """Write `model.safetensors` into a folder, over no file but one of our own."""
     path = Path(folder).expanduser() / WEIGHTS_FILE
-    if path.exists() and not _metadata(path).keys() >= format_stamp().keys():
-        raise FileExistsError(f"{path} was not written by maialens. Save to another folder.")
-    weights = {key: tensor.cpu().contiguous() for key, tensor in state.items()}
-    with atomic(path) as partial:
-        save_file(
-            weights, partial, metadata={key: str(value) for key, value in format_stamp().items()}
-        )
+    if path.exists():
+        _, metadata = read_tensors(path, "Remove it, or save to another folder.", names=())
+        if not metadata.keys() >= format_stamp().keys():
+            raise FileExistsError(f"{path} was not written by maialens. Save to another folder.")
+    write_tensors(path, state)
     return path
-
-
-def _metadata(path: Path) -> dict[str, str]:
-    try:
-        with safe_open(path, "pt") as file:
-            return file.metadata() or {}
-    except SafetensorError as error:
-        raise _unreadable(path, error) from error
 
 
 def _as_fp32(tensor: Tensor) -> Tensor:
     # A copy, so that the model does not depend on a mapped file that may be replaced.
     return tensor.to(torch.float32 if tensor.is_floating_point() else tensor.dtype, copy=True)
-
-
-def _unreadable(path: Path, error: Exception) -> ValueError:
-    return ValueError(
-        f"{path} is cut off, or is not a checkpoint that holds only weights "
-        f"({type(error).__name__}). Fetch it again."
-    )

@@ -12,7 +12,7 @@ import torch
 import maialens as ml
 from maialens.paper.experiments import STEERING
 from maialens.paper.steering import LEVELS
-from maialens.paper.study import SEARCH_RECORD, Study
+from maialens.paper.study import SEARCH_RECORD, SELF_CONTAINED, Study
 
 Work = Counter[str]
 """In units of: positions `read`; positions through the `trunk`, the `blocks` or the `heads`; steps
@@ -23,11 +23,24 @@ _SEARCHED_PER_CASE, _THREATENED_SHARE, _CANDIDATE_SHARE = 350, 0.35, 0.025
 _N_TIMED = 128
 
 
-def work_left(study: Study, names: Collection[str]) -> Work:
-    """For some experiments, at most: training may stop early, and the games may run out."""
+def work_left(study: Study, names: Collection[str], afresh: bool = False) -> Work:
+    """The most work that some experiments can take: training may stop early, or the games run out.
+
+    Args:
+        study: The model, data and settings, and the folder with what is done already.
+        names: The experiments.
+        afresh: Whether the SAEs, activations and search in that folder are to be made again.
+    """
     settings, wanted, work = study.settings, set(names), Work()
     steers, reads = wanted & set(STEERING), wanted & {"concepts", "squares"}
     n_levels, n_strengths, n_runs = len(LEVELS), len(settings.strengths), settings.n_random_runs
+
+    def kept(path: Path) -> bool:
+        return not afresh and path.exists()
+
+    def steps_done(checkpoints: Path) -> int:
+        steps = (int(path.name.removeprefix("step-")) for path in checkpoints.glob("step-*"))
+        return max(steps, default=0) if kept(checkpoints) else 0
 
     def run(n_positions: float, levels: float = 1, cells: float = 1) -> None:
         work["trunk"] += int(n_positions)
@@ -36,15 +49,15 @@ def work_left(study: Study, names: Collection[str]) -> Work:
 
     def train(folder: Path, hooks: list[str]) -> None:
         work["read"] += int(settings.n_sae_positions / settings.choosing_share)
-        if not (folder / "activations" / "training" / "finished.json").exists():
+        if not kept(folder / "activations" / "training" / "finished.json"):
             run(settings.n_sae_positions)
         for hook in hooks:
-            if not (folder / "saes" / hook).exists():
-                steps = settings.sae.steps - _steps_done(folder / "checkpoints" / hook / "0")
+            if not kept(folder / "saes" / hook):
+                steps = settings.sae.steps - steps_done(folder / "checkpoints" / hook / "0")
                 work["sae"] += steps * (settings.sae.width or 2 * study.model.cfg.d_model)
 
     hooks = study.trained.hooks
-    if wanted - {"levels", "maia1"}:
+    if wanted - SELF_CONTAINED:
         train(study.folder, hooks if "training" in wanted else hooks[-1:] * bool(steers or reads))
     if reads:
         train(study.folder / "untrained", hooks[-1:])
@@ -52,7 +65,7 @@ def work_left(study: Study, names: Collection[str]) -> Work:
     if "grid" in wanted:
         widths = [width for width in settings.widths for _ in settings.alphas]
         for index, width in enumerate(widths):
-            done = _steps_done(study.folder / "checkpoints" / "grid" / str(index))
+            done = steps_done(study.folder / "checkpoints" / "grid" / str(index))
             work["grid"] += (settings.grid.steps - done) * round(width * study.model.cfg.d_model)
     if "training" in wanted:
         run((3 * len(hooks) + 1) * settings.n_all_levels)
@@ -61,7 +74,7 @@ def work_left(study: Study, names: Collection[str]) -> Work:
         run(settings.n_all_levels, n_levels)
         work["engine"] += settings.n_all_levels
     if steers:
-        searched = study.search.counts["searched"] if (study.folder / SEARCH_RECORD).exists() else 0
+        searched = study.search.counts["searched"] if kept(study.folder / SEARCH_RECORD) else 0
         expected = min(_SEARCHED_PER_CASE * settings.n_cases, settings.max_positions)
         left = 0 if searched and study.search.read_report else max(expected - searched, 0)
         work["read"] += left
@@ -80,7 +93,7 @@ def work_left(study: Study, names: Collection[str]) -> Work:
 
 
 def seconds_per_unit(study: Study) -> dict[str, float]:
-    """Takes a few seconds, or with the paper's sizes on a CPU about half a minute."""
+    """Time each unit of `Work`. This takes seconds, or half a minute for `--full` on a CPU."""
     model, settings, chunks = study.model, study.settings, []
     rates = {
         "read": _timed(lambda: chunks.append(next(study.samples.stream(4096)))) / len(chunks[0])
@@ -102,7 +115,8 @@ def seconds_per_unit(study: Study) -> dict[str, float]:
         n_steps, width = max(2, 16_384 // cfg.batch_size), 2 * model.cfg.d_model
 
         def train(steps: int, cfg: ml.SAETraining = cfg, width: int = width) -> float:
-            short = replace(cfg, steps=steps, check_every=steps, width=width)
+            k = cfg.k and min(cfg.k, width)
+            short = replace(cfg, steps=steps, check_every=steps, width=width, k=k)
             return _timed(lambda: ml.train_sae(noise, short, device=model.device, progress=False))
 
         overhead = min(train(1), train(1))
@@ -113,8 +127,9 @@ def seconds_per_unit(study: Study) -> dict[str, float]:
     return rates | {"engine": asks * one_engine / (psutil.cpu_count(logical=False) or 1)}
 
 
-def expected_time(study: Study, names: Collection[str]) -> str:
-    work = work_left(study, names)
+def expected_time(study: Study, names: Collection[str], afresh: bool = False) -> str:
+    """The time for `work_left` with these arguments, as a sentence or two for the user."""
+    work = work_left(study, names, afresh)
     rates = seconds_per_unit(study) if work else {}
     seconds = {kind: amount * rates[kind] for kind, amount in work.items()}
     total, training = sum(seconds.values()), seconds.get("sae", 0) + seconds.get("grid", 0)
@@ -125,7 +140,8 @@ def expected_time(study: Study, names: Collection[str]) -> str:
 
 
 def duration(seconds: float) -> str:
-    """
+    """A length of time in the unit that suits it.
+
     >>> [duration(seconds) for seconds in (40, 400, 9000, 500_000)]
     ['40 seconds', '6.7 minutes', '2.5 hours', '5.8 days']
     """
@@ -133,12 +149,6 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:.{int(seconds < 10 * length)}f} {unit}"
     return f"{seconds:.0f} seconds"
-
-
-def _steps_done(checkpoints: Path) -> int:
-    return max(
-        (int(path.name.removeprefix("step-")) for path in checkpoints.glob("step-*")), default=0
-    )
 
 
 def _timed(work: Callable[[], object]) -> float:

@@ -6,14 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from maialens.files import PathLike
-from maialens.folders import RECORD, check_folder, claim_folder
 from maialens.paper import study as studies
 from maialens.paper.estimate import expected_time
 from maialens.paper.experiments import EXPERIMENTS, STEERING
 from maialens.paper.study import SEARCH_RECORD, Study, TooFewCasesError
-from maialens.reports import running
+from maialens.reports.running import RunFolder
 
-_OUTPUTS = (*running.OUTPUTS, *studies.OUTPUTS)
 _TEMPLATE = Path(__file__).parent / "templates" / "paper.html.jinja"
 
 
@@ -24,55 +22,80 @@ def reproduce(
     evals: PathLike | None = None,
     *,
     only: Collection[str] | None = None,
+    redo: Collection[str] | bool = False,
     **options: Any,
 ) -> dict[str, Any]:
-    """Write `report.html`, `results.json` and `saes/` to a folder, and return the results.
+    """Run the paper's experiments, and write `report.html`, `results.json` and the SAEs.
 
     Called again, it runs only what is missing. The report has all that has finished there.
 
     Args:
+        out: The folder to write to.
         model: Anything that `HookedMaia.from_pretrained` takes.
-        games: Files for `Positions.stream`, which are read side by side. By default, the bundled.
-        evals: Best moves in the format of Lichess's evaluations database. Otherwise Stockfish
-            is asked.
-        only: Names from `maialens.paper.experiments.EXPERIMENTS`.
-        options: `settings`, a `Settings`; `maia1`, a folder with the nine Maia-1 files; `device`;
+        games: Files for `Positions.stream`, which are read side by side. By default, the games
+            that ship with maialens.
+        evals: A file of best moves, in the format of Lichess's evaluations database. Without it,
+            Stockfish is asked.
+        only: The experiments to run, from `maialens.paper.experiments.EXPERIMENTS`. By default
+            all, or those that `redo` names.
+        redo: Experiments to run again although they have finished, or `True` for all. The SAEs,
+            activations and search that they share are made again too, if other code made them.
+            What is replaced moves to `earlier/` in the folder.
+        **options: `settings`, a `Settings`; `maia1`, a folder with the nine Maia-1 files; `device`;
             `cluster`, from `ray_cluster`; and the options of `Positions.stream`, such as `elo`.
+
+    Returns:
+        The content of `results.json`: each experiment's numbers under its name, and under
+        `made_by` the code that made each.
     """
     study = Study(out, model, games, evals, **options)
-    names = _still_to_run(study, only)
-    if study.settings.strict:
-        print(expected_time(study, names), file=sys.stderr, flush=True)
-    folder = claim_folder(out, study.made_by, _OUTPUTS)
-    if set(names) & set(STEERING):
-        _search_first(study)
-    for name in names:
-        running.run_experiment(folder, name, EXPERIMENTS[name], study)
-    about = {"data": study.sources.names()}
-    return running.write_report(folder, _TEMPLATE, EXPERIMENTS, study, about)
+    folder, names = _plan(study, only, redo)
+    with folder.held():
+        folder.prepare(names, redo)
+        if study.settings.strict:
+            print(expected_time(study, names), file=sys.stderr, flush=True)
+        if set(names) & set(STEERING):
+            _search_first(study)
+        for name in names:
+            folder.run(name, study)
+        return folder.write_report(_TEMPLATE, study, {"data": study.sources.names()})
 
 
-def estimate(*arguments: Any, only: Collection[str] | None = None, **options: Any) -> str:
-    """How long `reproduce` would take with these arguments. It writes nothing."""
+def estimate(
+    *arguments: Any,
+    only: Collection[str] | None = None,
+    redo: Collection[str] | bool = False,
+    **options: Any,
+) -> str:
+    """Say how long `reproduce` would take on this machine. Nothing is written.
+
+    Args:
+        *arguments: The positional arguments of `reproduce`.
+        only: The experiments to run, as for `reproduce`.
+        redo: The experiments to run again, as for `reproduce`.
+        **options: The other keyword arguments of `reproduce`.
+
+    Returns:
+        A sentence or two for the user.
+    """
     study = Study(*arguments, **options)
-    return expected_time(study, _still_to_run(study, only))
+    folder, names = _plan(study, only, redo)
+    return expected_time(study, names, afresh=folder.remakes_shared(names, redo))
 
 
-def _still_to_run(study: Study, only: Collection[str] | None) -> list[str]:
-    check_folder(study.folder, study.made_by, _OUTPUTS)
-    names = running.still_to_run(study.folder, EXPERIMENTS, only)
-    if only and "maia1" in names and not study.maia1:
-        raise FileNotFoundError("The experiment maia1 needs the nine networks' folder: --maia1.")
-    return [name for name in names if name != "maia1" or study.maia1]
+def _plan(
+    study: Study, only: Collection[str] | None, redo: Collection[str] | bool
+) -> tuple[RunFolder, list[str]]:
+    sharing = EXPERIMENTS.keys() - studies.SELF_CONTAINED
+    folder = RunFolder(study.folder, study.made_by, EXPERIMENTS, studies.OUTPUTS, sharing)
+    needs = "The experiment maia1 needs the nine networks' folder: --maia1."
+    return folder, folder.to_run(only, redo, {} if study.maia1 else {"maia1": needs})
 
 
 def _search_first(study: Study) -> None:
     """Games without enough cases are refused before any training, and leave the folder free."""
     try:
         _ = study.cases
-    except ValueError as error:
-        if isinstance(error, TooFewCasesError):
-            (study.folder / SEARCH_RECORD).unlink()
-        if not any((study.folder / name).exists() for name in _OUTPUTS):
-            (study.folder / RECORD).unlink()
+    except TooFewCasesError:
+        (study.folder / SEARCH_RECORD).unlink()
         raise

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self, get_args
 
 from maialens import SAETraining
+from maialens.sae.config import TOPK_FAMILY
 
 ProtocolName = Literal["default", "paper", "authors"]
 
@@ -15,41 +16,68 @@ _FULL = SAETraining(steps=10_000, batch_size=8192, check_every=500, patience=10)
 
 @dataclass(frozen=True)
 class Settings:
+    """The sizes and choices of a reproduction. The defaults take minutes on a CPU.
+
+    A *case* is a position with a threat that the model answers only from some rating level up.
+    The steering experiments run on cases.
+
+    Example:
+        >>> Settings().n_cases, Settings.full(seed=1).n_cases
+        (500, 4750)
+    """
+
     seed: int = 0
+    """The seed for the split of the games, the SAEs and the random controls."""
     protocol: ProtocolName = "default"
-    """How features are steered; see `maialens.paper.protocols`."""
+    """How features are steered: our way, by the paper's equations, or as its authors' code does.
+    See `maialens.paper.protocols`."""
     strict: bool = False
-    """Read the games through Maia-2's own filter and balancing."""
+    """Whether to read the games through Maia-2's own filter and balancing."""
     choosing_share: float = 0.35
-    """Of the games: they train the SAEs and choose features and strength. The rest are reported."""
+    """The share of games in the training split, which trains the SAEs and on which features and
+    the steering strength are picked. Results are reported on the other, held-out games."""
     n_sae_positions: int = 44_000
-    """At most, with those for early stopping; an eleventh of them for each rating level."""
+    """The maximum number of positions for training and validating the SAEs, split evenly over the
+    11 rating levels."""
     n_choosing_positions: int = 44_000
-    """How many of those choose each concept's feature, and train its probe."""
+    """How many of the SAEs' training positions are used to pick each concept's best feature and to
+    train its probe."""
     n_held_out: int = 8000
-    """Positions of all kinds on which AUCs are reported."""
+    """The number of held-out positions, of all kinds, on which AUCs are reported."""
     n_per_square: int = 300
-    """At most so many further positions with a threat on each square."""
+    """The maximum number of further held-out positions with a threat on each square."""
     n_all_levels: int = 1500
-    """Positions that run at every level, or under every control, without being cases."""
+    """The number of ordinary positions that run at every rating level, or under every control."""
     n_cases: int = 500
-    """The search stops once this many held-out positions have passed the paper's filters."""
+    """The number of held-out cases at which the search for them stops."""
     max_positions: int = 2_000_000
-    """No pass reads more than this."""
+    """The maximum number of positions that any pass over the games reads."""
     engine_depth: int = 8
-    """For Stockfish, where it is asked."""
+    """Stockfish's search depth, used when no evaluations file is given."""
     sae: SAETraining = _SHORT
+    """How the SAE of each block is trained. `seed` above takes the place of its seed."""
     grid: SAETraining = _SHORT_GRID
+    """How the SAEs of the grid search are trained. `widths`, `alphas` and `seed` take the place of
+    its width, alpha and seed."""
     widths: tuple[float, ...] = (1, 2, 4, 8)
-    """Of the grid, as multiples of the stream's width."""
+    """The grid's numbers of features, as multiples of the residual stream's width."""
     alphas: tuple[float, ...] = (0.5, 1, 5, 10)
-    """Of the grid. They stand to our choice, 1, as the paper's four do to its choice."""
+    """The grid's sparsity penalties. They stand to our choice, 1, as the paper's four do to its."""
     strengths: tuple[float, ...] = (0.1, 0.2, 0.5, 1, 2, 5, 10)
+    """The steering strengths that are tried. One is picked on the training split."""
     n_random_runs: int = 10
+    """How often each random control is drawn."""
 
     @classmethod
     def full(cls, **changes: Any) -> Self:
-        """The paper's sizes."""
+        """The paper's own sizes, with Maia-2's filter.
+
+        Args:
+            **changes: Fields to set otherwise.
+
+        Returns:
+            The settings that `--full` uses.
+        """
         sizes: dict[str, Any] = {
             "strict": True,
             "n_sae_positions": 2_000_000,
@@ -67,5 +95,9 @@ class Settings:
     def __post_init__(self) -> None:
         if self.protocol not in get_args(ProtocolName):
             raise ValueError(f"protocol={self.protocol!r} is not one of {get_args(ProtocolName)}.")
+        if self.grid.architecture in TOPK_FAMILY:
+            raise ValueError(
+                f"The grid varies alpha, which {self.grid.architecture!r} does not use."
+            )
         if self.n_random_runs < 2:
             raise ValueError("An interval over random runs needs n_random_runs of 2 or more.")

@@ -10,25 +10,47 @@ from maialens import (
     Stockfish,
     bundled_evaluations,
     bundled_games,
+    load_model,
     read_evaluations,
 )
-from maialens.files import PathLike, cache_folder, sample_digest
+from maialens.files import PathLike, cache_folder, printable, sample_digest
 
 _BUNDLED_UNIFORM = bundled_evaluations().with_name("uniform.jsonl.zst")
 
 
 def maia1_files(folder: PathLike | None) -> dict[int, Path]:
-    """The nine networks by level: in a folder, or if all have been downloaded before. Else none."""
+    """The files of the nine released Maia-1 networks, each checked by its content.
+
+    Args:
+        folder: Where they are. Without it, the cache is used if it has all nine.
+
+    Returns:
+        The files by rating level, or an empty dict.
+    """
     root = Path(folder).expanduser() if folder else cache_folder() / "models"
     files = {level: root / f"maia-{1000 + 100 * level}.pb.gz" for level in range(1, 10)}
     missing = [path for path in files.values() if not path.is_file()]
     if folder and missing:
         raise FileNotFoundError(f"There is no file {missing[0]}.")
-    return {} if missing else files
+    if missing:
+        return {}
+    for path in files.values():
+        if load_model(path, "cpu").name != (name := path.name.removesuffix(".pb.gz")):
+            raise ValueError(
+                f"{path} is not the released {name}: its SHA-256 differs. Fetch it again."
+            )
+    return files
 
 
 class Sources:
-    """Whatever is missing is an error at once, before any long work."""
+    """The games and the best moves of one reproduction. A missing file is an error at once.
+
+    Args:
+        games: The files of games. If there are none, the bundled games are used.
+        evals: A file of best moves. Without it, Stockfish is asked about any but the bundled games.
+        read_options: Options for `Positions.stream`.
+        engine_depth: Stockfish's search depth.
+    """
 
     def __init__(
         self,
@@ -50,6 +72,7 @@ class Sources:
             raise FileNotFoundError(message) from None
 
     def stream(self, max_positions: int) -> Iterator[Positions]:
+        """Up to `max_positions` positions in chunks, with a game from each file in turn."""
         return Positions.stream(
             self.games,
             max_positions=max_positions,
@@ -59,6 +82,7 @@ class Sources:
         )
 
     def evaluate(self, positions: Positions, uniform: bool = False) -> Sequence[Evaluation | None]:
+        """Each position's evaluation, if any. `uniform` says that they are the uniform sample."""
         if uniform and self._is_bundled:
             return read_evaluations(_BUNDLED_UNIFORM, positions)
         if isinstance(self.best_moves, Path):
@@ -67,10 +91,11 @@ class Sources:
 
     @property
     def answers_quickly(self) -> bool:
+        """False for a large file of evaluations, which is read through for every question."""
         return not isinstance(self.best_moves, Path) or self.best_moves.stat().st_size < 2**22
 
     def uniform_sample(self) -> Positions | None:
-        """Of the bundled games, only this one has evaluations."""
+        """The one uniform sample of the bundled games that has evaluations; for others, `None`."""
         return (
             Positions.from_file(_BUNDLED_UNIFORM, elo=1500, progress=False)
             if self._is_bundled
@@ -82,19 +107,21 @@ class Sources:
         return (self.games, self.best_moves) == ([bundled_games()], bundled_evaluations())
 
     def names(self) -> dict[str, str]:
-        """For the reader of a report."""
+        """What the games and the best moves are, in words for the report."""
         bundled = {
             bundled_games(): "the bundled games, which mini played against itself",
             bundled_evaluations(): "the bundled Stockfish evaluations",
         }
 
         def name(source: Path | Stockfish) -> str:
-            return bundled.get(source, source.name) if isinstance(source, Path) else str(source)
+            found = bundled.get(source, source.name) if isinstance(source, Path) else str(source)
+            return printable(found)
 
-        return {"games": ", ".join(map(name, self.games)), "best_moves": name(self.best_moves)}
+        names = {"games": ", ".join(map(name, self.games)), "best_moves": name(self.best_moves)}
+        return names | ({"speed": speed} if (speed := self.read_options.get("speed")) else {})
 
     def identity(self) -> dict[str, Any]:
-        """For telling whether a run folder was made from the same."""
+        """Hashes and options that tell whether a run folder was made from the same data."""
         best_moves = self.best_moves
         return {
             "games": [sample_digest(path) for path in self.games],

@@ -24,15 +24,20 @@ from maialens.paper.steering import Steering
 
 SEARCH_RECORD = "search.json"
 OUTPUTS = ("saes", "activations", "checkpoints", "untrained", SEARCH_RECORD)
+"""The intermediate files that experiments share."""
+SELF_CONTAINED = {"levels", "maia1"}
+"""The experiments that use none of those."""
 MIN_GAMES = 5
 """Fewer games with a case than this, in either part, give no usable choice or interval."""
 
 
 class TooFewCasesError(ValueError):
-    pass
+    """The games hold too few positions of the kind that the steering experiments need."""
 
 
 class Study:
+    """The model, data and settings of one reproduction, and what is derived from them."""
+
     def __init__(
         self,
         out: PathLike,
@@ -52,10 +57,12 @@ class Study:
         self.settings, self.folder = replace(given, **seeded), Path(out).expanduser()
         files = [games] if isinstance(games, str | Path) else games
         if given.strict:
-            read_options = _strictly(files, read_options, "blitz" if model == "blitz" else "rapid")
+            read_options = _strictly(files, read_options)
         self.sources = Sources(files, evals, read_options, given.engine_depth)
         self.maia1, self.cluster = maia1_files(maia1), cluster
         self.model = ml.HookedMaia.from_pretrained(model, device)
+        if given.strict and not read_options.get("speed"):
+            self.sources.read_options["speed"] = "blitz" if self.model.name == "blitz" else "rapid"
         self.samples = Samples(self.sources, self.settings)
         hooks = protocols.sites(given.protocol, self.model.cfg.n_layers)
         self.trained = Autoencoders(self.model, hooks, self.samples, self.folder, cluster)
@@ -64,6 +71,7 @@ class Study:
 
     @property
     def made_by(self) -> dict[str, Any]:
+        """Everything that decides the results, besides the code."""
         return {"model": self.model.fingerprint, **self.sources.identity(), **asdict(self.settings)}
 
     @cached_property
@@ -77,20 +85,23 @@ class Study:
 
     @cached_property
     def readers(self) -> Readers:
+        """For each concept, the best feature and its rivals, picked on the training games."""
         positions = self.samples.for_saes[0][: self.settings.n_choosing_positions]
         return Readers(self.trained, self.untrained, positions)
 
     @cached_property
     def held_out_readings(self) -> Readings:
+        """The values that `readers` take on the held-out positions."""
         return self.readers.read(self.samples.held_out)
 
     @cached_property
     def search(self) -> Search:
+        """The search for cases: threats that the model answers only from some level up."""
         return Search(self.model, self.samples, self.folder / SEARCH_RECORD)
 
     @cached_property
     def cases(self) -> tuple[Cases, Cases]:
-        """Those to choose on, and those to report."""
+        """The cases of the training games, and those of the held-out games."""
         found = self.search.cases()
         held_out = self.samples.is_held_out(found.positions)
         new = self.samples.is_new(found.positions)
@@ -99,6 +110,7 @@ class Study:
 
     @cached_property
     def steering(self) -> Steering:
+        """The steering of those cases whose threatened square has a feature."""
         usable = [part[self.readers.feature[part.square] != NO_FEATURE] for part in self.cases]
         n_lost = sum(map(len, self.cases)) - sum(map(len, usable))
         self.left_out["too few examples to choose the square's feature"] = n_lost
@@ -125,7 +137,7 @@ class Study:
         return choosing, held_out
 
 
-def _strictly(files: Sequence[PathLike], options: dict[str, Any], speed: str) -> dict[str, Any]:
+def _strictly(files: Sequence[PathLike], options: dict[str, Any]) -> dict[str, Any]:
     if not files:
         raise ValueError(
             "The paper's sizes need Maia-2's filter, and so Lichess's monthly dumps, which have "
@@ -133,4 +145,4 @@ def _strictly(files: Sequence[PathLike], options: dict[str, Any], speed: str) ->
         )
     if options.get("filter", "default") is None:
         raise ValueError("The paper's sizes use Maia-2's filter. Leave out --filter.")
-    return options | {"filter": "maia2", "balance": True, "speed": options.get("speed") or speed}
+    return options | {"filter": "maia2", "balance": True}

@@ -1,28 +1,43 @@
-"""Running experiments into a folder. One that has finished is never run again."""
+"""Running experiments into a folder, and reporting on all that have finished there.
 
+1. An experiment that has finished is not run again. Its file records the code that made it.
+2. Some experiments share intermediate files, such as SAEs. The folder records all the code that
+   has worked on those, and an experiment that builds on them inherits that record.
+3. To redo an experiment is to move its file into `earlier/`, with the shared files if other code
+   worked on them. It is then missing, and is run like any other. Nothing is deleted.
+"""
+
+import shutil
 import sys
-from collections.abc import Collection, Mapping
-from dataclasses import asdict
-from importlib.metadata import version
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any, Protocol
 
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from maialens.files import format_stamp, read_json, write_json
+from maialens.files import read_json, write_json
+from maialens.folders import RECORD, check_folder, first_output, job_folder
 from maialens.reports.numbers import Numbers, plain
+from maialens.reports.provenance import UNRECORDED, Code, present_code
+from maialens.sae.config import canonical
 from maialens.viz import style
 from maialens.viz.html import render, write_text
 
-OUTPUTS = ("report.html", "results.json", "experiments")
+_REPORT, _RESULTS, _EXPERIMENTS, _EARLIER = "report.html", "results.json", "experiments", "earlier"
+
+Names = Collection[str] | None
+Redo = Collection[str] | bool
 
 
 class Experiment(Protocol):
-    """A module."""
+    """A module with these two functions."""
 
     def run(self, study: Any) -> Numbers:
-        """Entries whose names begin with `_` are only for `draw`."""
+        """The experiment's numbers. Entries whose names begin with `_` are only for `draw`."""
 
     def draw(self, numbers: Numbers) -> Mapping[str, Any]:
         """Figures and other pieces for the page, by name, from the numbers alone."""
@@ -31,44 +46,141 @@ class Experiment(Protocol):
 Experiments = Mapping[str, Experiment]
 
 
-def still_to_run(folder: Path, names: Collection[str], only: Collection[str] | None) -> list[str]:
-    only = [only] if isinstance(only, str) else only
-    if unknown := set(only or ()) - set(names):
-        raise ValueError(f"There is no experiment {unknown.pop()!r}. They are: {', '.join(names)}.")
-    return [name for name in names if name in (only or names) and not _path(folder, name).exists()]
+@dataclass(frozen=True)
+class RunFolder:
+    """The folder of one study, for one model, its data and its settings."""
 
+    path: Path
+    """Where the folder is. It need not exist yet."""
+    settings: Mapping[str, Any]
+    """Everything that decides the results, besides the code."""
+    experiments: Experiments
+    """All the study's experiments by name, in the order in which they run."""
+    shared: Sequence[str]
+    """The names of the intermediate files and folders that experiments keep for each other."""
+    sharing: Collection[str]
+    """The names of the experiments that read or write those."""
 
-def run_experiment(folder: Path, name: str, experiment: Experiment, study: Any) -> None:
-    print(f"Experiment: {name}", file=sys.stderr, flush=True)
-    write_json(_path(folder, name), plain(experiment.run(study)))
+    def to_run(self, only: Names, redo: Redo, lacking: Mapping[str, str]) -> list[str]:
+        """The experiments that a call would run. Another job's folder is refused.
 
+        Args:
+            only: Names to limit the run to. By default all, or those that `redo` names.
+            redo: Names to run even if they have finished, or `True` for all that are selected.
+            lacking: For each experiment that cannot run, the message that says what it needs.
+                It is passed over, or refused if it was asked for by name.
+        """
+        check_folder(self.path, self.settings, self._outputs, canonical)
+        again = [] if isinstance(redo, bool) else _listed(redo)
+        named = [*_listed(only), *again]
+        if unknown := [name for name in named if name not in self.experiments]:
+            known = ", ".join(self.experiments)
+            raise ValueError(f"There is no experiment {unknown[0]!r}. They are: {known}.")
+        names = [
+            name
+            for name in self.experiments
+            if (name in named or not named)
+            and (redo is True or name in again or not self._file(name).exists())
+        ]
+        if refused := [name for name in names if name in lacking and name in named]:
+            raise FileNotFoundError(lacking[refused[0]])
+        return [name for name in names if name not in lacking]
 
-def write_report(
-    folder: Path, template: Path, experiments: Experiments, study: Any, about: Numbers
-) -> Numbers:
-    """`results.json` and `report.html`, of all the experiments that have finished there."""
-    made_by = {
-        "maialens_version": version("maialens"),
-        "model": {"name": study.model.name, "fingerprint": study.model.fingerprint},
-        "settings": asdict(study.settings),
-    }
-    results, pictures = plain(made_by | about), {}
-    for name, experiment in experiments.items():
-        if _path(folder, name).exists():
-            stored = read_json(_path(folder, name))
-            results[name] = {key: stored[key] for key in stored if key not in format_stamp()}
+    def held(self) -> AbstractContextManager[Path]:
+        """Lock and claim the folder for a `with` block, in which the methods below may write."""
+        return job_folder(self.path, self.settings, self._outputs, canonical)
+
+    def remakes_shared(self, names: Collection[str], redo: Redo) -> bool:
+        """Whether running the experiments `names` would start the shared files afresh."""
+        redone = names if redo is True else _listed(redo or None)
+        return any(name in self.sharing for name in redone) and bool(self._other_shared_code())
+
+    def prepare(self, names: Collection[str], redo: Redo) -> None:
+        """Set aside what the experiments `names` replace, and record who works on shared files."""
+        # Shared files go first, so that no interruption lets a redone experiment build on them.
+        old = [self.path / name for name in self.shared if self.remakes_shared(names, redo)]
+        if old := [path for path in (*old, *map(self._file, names)) if path.exists()]:
+            self._set_aside(old)
+        if any(name in self.sharing for name in names):
+            shared_by = [*self._other_shared_code(), present_code()]
+            write_json(self.path / RECORD, read_json(self.path / RECORD) | {"shared_by": shared_by})
+
+    def run(self, name: str, study: Any) -> None:
+        """Run the experiment `name` on a study, and store its numbers with what made them."""
+        print(f"Experiment: {name}", file=sys.stderr, flush=True)
+        built_on = self._other_shared_code() if name in self.sharing else []
+        made_by = {**present_code(), "built_on": built_on}
+        numbers = plain(self.experiments[name].run(study))
+        write_json(self._file(name), numbers | {"_made_by": made_by})
+
+    def write_report(self, template: Path, study: Any, about: Numbers) -> Numbers:
+        """Write `results.json` and `report.html`, of all the experiments that have finished.
+
+        Args:
+            template: The page's Jinja template.
+            study: What the experiments were given. It has a `model` and `settings`.
+            about: Further entries for the results and the template.
+
+        Returns:
+            The content of `results.json`.
+        """
+        finished = [name for name in self.experiments if self._file(name).exists()]
+        stored = {name: read_json(self._file(name)) for name in finished}
+        made_by = {n: stored[n].pop("_made_by", {**UNRECORDED, "built_on": []}) for n in finished}
+        code = [one for record in made_by.values() for one in (record, *record["built_on"])]
+        versions = {one["version"] for one in code}
+        heading = {
+            "maialens_version": versions.pop() if len(versions) == 1 else None,
+            "made_by": made_by,
+            "model": {"name": study.model.name, "fingerprint": study.model.fingerprint},
+            "settings": canonical(asdict(study.settings)),
+        }
+        results, pictures = plain(heading | about), {}
+        for name, numbers in stored.items():
             pictures[name] = {
                 key: Markup(style.to_svg(piece)) if isinstance(piece, Figure) else piece
-                for key, piece in experiment.draw(results[name]).items()
+                for key, piece in self.experiments[name].draw(numbers).items()
             }
-            results[name] = {k: v for k, v in results[name].items() if not k.startswith("_")}
-    write_json(folder / "results.json", results)
-    missing = [name for name in experiments if name not in results]
-    write_text(
-        folder / "report.html", render(template, **results, pictures=pictures, missing=missing)
-    )
-    return results
+            results[name] = {k: v for k, v in numbers.items() if not k.startswith("_")}
+        write_json(self.path / _RESULTS, results)
+        outdated = [n for n in finished if made_by[n] != {**present_code(), "built_on": []}]
+        page = {
+            "pictures": pictures,
+            "missing": [name for name in self.experiments if name not in finished],
+            "present": present_code(),
+            "outdated": outdated,
+        }
+        write_text(self.path / _REPORT, render(template, **results, **page))
+        if outdated:
+            note = "Other code made some of these results. To run them again, add: --redo"
+            print(note, *outdated, file=sys.stderr)
+        return results
+
+    @property
+    def _outputs(self) -> list[str]:
+        return [_REPORT, _RESULTS, _EXPERIMENTS, _EARLIER, *self.shared]
+
+    def _file(self, name: str) -> Path:
+        return self.path / _EXPERIMENTS / f"{name}.json"
+
+    def _other_shared_code(self) -> list[Code]:
+        if first_output(self.path, self.shared) is None:
+            return []
+        shared_by = read_json(self.path / RECORD).get("shared_by", [UNRECORDED])
+        return [code for code in shared_by if code != present_code()]
+
+    def _set_aside(self, paths: list[Path]) -> None:
+        numbered = (self.path / _EARLIER / str(number) for number in count(1))
+        folder = next(path for path in numbered if not path.exists())
+        (folder / _EXPERIMENTS).mkdir(parents=True)
+        # Copies, so that there is a report until the new one is written.
+        for name in (RECORD, _REPORT, _RESULTS):
+            if (self.path / name).exists():
+                shutil.copyfile(self.path / name, folder / name)
+        for path in paths:
+            path.rename(folder / path.relative_to(self.path))
+        print(f"What is redone has been moved to {folder}.", file=sys.stderr, flush=True)
 
 
-def _path(folder: Path, name: str) -> Path:
-    return folder / "experiments" / f"{name}.json"
+def _listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())

@@ -27,24 +27,25 @@ class PaperSAE(sae_lens.StandardTrainingSAE):
 def untrained_sae(
     cfg: SAETraining, d_in: int, metadata: dict[str, Any]
 ) -> sae_lens.TrainingSAE[Any]:
-    d_sae = cfg.width or 2 * d_in
+    """An SAE with its initial weights, for activations of width `d_in`."""
+    cfg.check_width(d_sae := cfg.width or 2 * d_in)
     warm_up = cfg.steps // 20
-    l1 = {"l1_coefficient": cfg.alpha, "l1_warm_up_steps": warm_up}
+    l1 = {"l1_coefficient": cfg.sparsity, "l1_warm_up_steps": warm_up}
     widths = sorted({max(1, d_sae // 16), max(1, d_sae // 4), d_sae})
     options: dict[str, tuple[Any, dict[str, Any]]] = {
         "paper": (PaperSAE, l1 | {"apply_b_dec_to_input": False, "decoder_init_norm": 1.0}),
         "standard": (sae_lens.StandardTrainingSAE, l1),
         "gated": (sae_lens.GatedTrainingSAE, l1),
-        "topk": (sae_lens.TopKTrainingSAE, {"k": cfg.k}),
-        "batchtopk": (sae_lens.BatchTopKTrainingSAE, {"k": cfg.k}),
+        "topk": (sae_lens.TopKTrainingSAE, {"k": cfg.sparsity}),
+        "batchtopk": (sae_lens.BatchTopKTrainingSAE, {"k": cfg.sparsity}),
         "matryoshka": (
             sae_lens.MatryoshkaBatchTopKTrainingSAE,
-            {"k": cfg.k, "matryoshka_widths": widths},
+            {"k": cfg.sparsity, "matryoshka_widths": widths},
         ),
         # Inputs have unit spread, so thresholds are of order 1 and SAE-Lens's defaults too small.
         "jumprelu": (
             sae_lens.JumpReLUTrainingSAE,
-            {"l0_coefficient": cfg.alpha, "l0_warm_up_steps": warm_up, "decoder_init_norm": 1.0}
+            {"l0_coefficient": cfg.sparsity, "l0_warm_up_steps": warm_up, "decoder_init_norm": 1.0}
             | {
                 "jumprelu_init_threshold": 1.0,
                 "jumprelu_bandwidth": 1.0,

@@ -6,37 +6,70 @@ import torch
 from safetensors import SafetensorError
 
 from maialens import data
-from maialens.files import PathLike, atomic, check_format
+from maialens.checksums import CHECKSUMS, require_utf8, verify_checksums, write_checksums
+from maialens.files import DamagedError, PathLike, atomic, check_format
 from maialens.hooks.splice import SAE
 from maialens.hooks.staged import default_device
 
 
 def save_sae(sae: SAE, folder: PathLike) -> Path:
-    """Write a new folder that `sae_lens.SAE.load_from_disk` reads, whole or not at all."""
-    folder = Path(folder).expanduser()
+    """Save an SAE, whole or not at all, in a folder that `sae_lens.SAE.load_from_disk` reads.
+
+    Args:
+        sae: Any SAE-Lens SAE.
+        folder: A folder that is empty or does not exist. Nothing is ever overwritten.
+
+    Returns:
+        The folder, which holds SAE-Lens's two files and their checksums.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as parent:
+        ...     sorted(path.name for path in save_sae(load_sae("mini"), f"{parent}/a").iterdir())
+        ['cfg.json', 'checksums.json', 'sae_weights.safetensors']
+    """
+    require_utf8(folder := Path(folder).expanduser())
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise FileExistsError(f"{folder} is in use. Save to a new folder, or remove this one.")
-    with atomic(folder) as partial:
+    # A link to an empty folder stays a link.
+    with atomic(folder.resolve()) as partial:
         sae.save_model(partial)
+        write_checksums(partial)
     return folder
 
 
 def load_sae(folder: PathLike, device: str | torch.device | None = None) -> SAE:
-    """An SAE from a folder in SAE-Lens's format, frozen.
+    """Load an SAE from a folder in SAE-Lens's format.
 
-    `"mini"` is the one that ships with maialens, on mini's pooled `blocks.1.hook_resid_post`.
+    Args:
+        folder: The folder, or `"mini"` for the SAE that ships with maialens, which reads mini's
+            `blocks.1.hook_resid_post`, averaged over tokens.
+        device: Where the SAE runs. By default CUDA if there is one, else the CPU.
+
+    Returns:
+        The SAE-Lens SAE, frozen and in the dtype in which it was saved.
+
+    Example:
+        >>> load_sae("mini").cfg.d_sae
+        800
     """
     import sae_lens
 
     folder = data.FOLDER / "mini-sae" if folder == "mini" else Path(folder).expanduser()
+    require_utf8(folder)
+    cure = "Restore it from a copy, or train it again."
+    verify_checksums(folder, f"{cure} If you changed it on purpose, remove {CHECKSUMS}.")
     if not (folder / "cfg.json").is_file():
         raise FileNotFoundError(f"{folder} is not an SAE's folder: it has no cfg.json.")
     try:
-        sae = sae_lens.SAE.load_from_disk(folder, device=str(default_device(device)))
-    except (ValueError, KeyError, RuntimeError, SafetensorError) as error:
-        raise ValueError(f"The SAE in {folder} is cut off or damaged ({error}).") from error
+        # On the CPU, so that only the files can be at fault. safetensors also refuses "mps:0".
+        sae = sae_lens.SAE.load_from_disk(folder, device="cpu")
+    except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        raise DamagedError(
+            f"The SAE in {folder} is cut off or damaged ({error}). {cure}"
+        ) from error
     check_format(sae.cfg.metadata.to_dict(), folder, required=False)
     # Its own copy of the weights, so that it does not depend on a mapped file.
     for weight in sae.parameters():
         weight.data = weight.data.clone()
-    return sae.requires_grad_(False).eval()
+    return sae.to(default_device(device)).requires_grad_(False).eval()

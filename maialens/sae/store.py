@@ -1,25 +1,39 @@
 """Activations on disk: a folder of safetensors shards, each holding every hook point."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 
-from maialens.files import PathLike, atomic, read_json, write_json
-from maialens.folders import RECORD, claim_folder
+from maialens.checksums import read_tensors, write_tensors
+from maialens.files import DamagedError, PathLike, read_json, write_json
+from maialens.folders import RECORD, job_folder
 from maialens.sae.activations import Activations, Site
 
 _FINISHED = "finished.json"
 
 
 def open_store(folder: PathLike) -> dict[str, Activations]:
-    """The activations that `collect(..., store=folder)` wrote, by hook name."""
+    """Open the activations that `collect(..., store=folder)` wrote.
+
+    Args:
+        folder: The store. Its collection must have finished.
+
+    Returns:
+        The activations by hook name. A shard is read, and checked against its checksum, each
+        time that it is used.
+
+    Example:
+        >>> import tempfile, maialens
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = maialens.collect(model, positions, "hook_pooled", store=folder)
+        ...     open_store(folder)["hook_pooled"].load().shape
+        torch.Size([20, 400])
+    """
     folder = Path(folder).expanduser().absolute()
     if not (folder / _FINISHED).exists():
         raise FileNotFoundError(
@@ -40,9 +54,27 @@ def write_store(
     parts: Iterator[Any],
     run: Callable[[Iterator[Any]], Iterator[dict[str, Tensor]]],
 ) -> dict[str, Activations]:
-    """A shard for each part. Whatever is there already must be of the same positions."""
+    """Write a shard for each part of the inputs, or finish a store of the same ones.
+
+    Args:
+        store: The folder, which is locked meanwhile.
+        sites: The hook points, and the model that they belong to.
+        settings: Whatever else decides the activations, such as their dtype.
+        parts: The inputs of each shard. Each has a `digest`.
+        run: Gives the activations by hook name for each of the parts that are missing, in order.
+
+    Returns:
+        What `open_store` gives.
+    """
     made_by = {"sites": {site.hook_name: asdict(site) for site in sites}} | settings
-    folder = claim_folder(store, made_by, ["shard-*", _FINISHED])
+    with job_folder(store, made_by, ["shard-*", _FINISHED]) as folder:
+        _write_shards(folder, parts, run)
+    return open_store(folder)
+
+
+def _write_shards(
+    folder: Path, parts: Iterator[Any], run: Callable[[Iterator[Any]], Iterator[dict[str, Tensor]]]
+) -> None:
     finished = read_json(folder / _FINISHED)["shards"] if (folder / _FINISHED).exists() else None
     digests: list[str] = []
     running: deque[int] = deque()
@@ -53,19 +85,18 @@ def write_store(
             if finished and finished[index : index + 1] != [digest]:
                 raise _other_positions(folder)
             if _shard_path(folder, index).exists():
-                _opened(folder, index, digest)
+                _checked(folder, index, digest)
             else:
                 running.append(index)
                 yield part
 
     for shard in run(missing()):
-        index, tensors = running.popleft(), {name: v.contiguous() for name, v in shard.items()}
-        with atomic(_shard_path(folder, index)) as draft:
-            save_file(tensors, draft, {"positions": digests[index]})
+        index = running.popleft()
+        write_tensors(_shard_path(folder, index), shard, positions=digests[index])
     if _shard_path(folder, len(digests)).exists() or digests != (finished or digests):
         raise _other_positions(folder)
-    write_json(folder / _FINISHED, {"shards": digests})
-    return open_store(folder)
+    if finished is None:
+        write_json(folder / _FINISHED, {"shards": digests})
 
 
 def _shard_path(folder: Path, index: int) -> Path:
@@ -73,18 +104,18 @@ def _shard_path(folder: Path, index: int) -> Path:
 
 
 def _read(folder: Path, index: int, digest: str, hook_name: str) -> Tensor:
-    return _opened(folder, index, digest).get_tensor(hook_name)
+    return _checked(folder, index, digest, [hook_name])[hook_name]
 
 
-def _opened(folder: Path, index: int, digest: str) -> Any:
-    path = _shard_path(folder, index)
-    try:
-        file = safe_open(path, "pt")
-    except (SafetensorError, FileNotFoundError) as error:
-        raise ValueError(f"{path} is damaged or missing. Remove it, and collect again.") from error
-    if file.metadata() != {"positions": digest}:
+def _checked(
+    folder: Path, index: int, digest: str, hook_names: Iterable[str] | None = None
+) -> dict[str, Tensor]:
+    if not (path := _shard_path(folder, index)).exists():
+        raise DamagedError(f"{path} is missing. Collect again, which writes only what is missing.")
+    tensors, metadata = read_tensors(path, "Remove it, and collect again.", hook_names)
+    if metadata.get("positions") != digest:
         raise _other_positions(folder)
-    return file
+    return tensors
 
 
 def _other_positions(folder: Path) -> FileExistsError:

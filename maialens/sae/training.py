@@ -8,6 +8,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from maialens.hooks.staged import default_device
 from maialens.progress import progress_bar
 from maialens.sae.activations import Activations
 from maialens.sae.config import SAETraining
-from maialens.sae.trainee import Data, Trainee, Validation
+from maialens.sae.training_run import TrainingData, TrainingRun, Validation
 
 Device = str | torch.device | None
 Job = tuple[SAETraining, Path | None]
@@ -36,15 +37,32 @@ def train_sae(
     device: Device = None,
     progress: bool = True,
 ) -> SAE[Any]:
-    """Train an SAE. Its `cfg.metadata` says where it belongs, and holds its training `history`.
+    """Train a sparse autoencoder on the activations of one hook point.
 
     Args:
-        validation: Activations of other games, and their concept labels. With them, training
-            stops when CC-AUC no longer improves, and the best SAE is returned; else the last.
-        checkpoints: A folder from which an interrupted call resumes, to the same result.
+        activations: The training data, from `collect` or `open_store`.
+        cfg: The architecture and the training settings. By default, the paper's SAE.
+        validation: Activations of other games at the same hook point, and their concept labels
+            from `label_concepts`. With them, training stops early once CC-AUC (the mean over
+            concepts of the best feature's AUC) no longer improves.
+        checkpoints: A folder for checkpoints, from which the same call resumes after an
+            interruption and gives the same SAE.
+        device: Where to train. By default CUDA if there is one, else the CPU.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        A frozen SAE-Lens SAE that reads raw activations: the best one by CC-AUC if there is
+        `validation`, else the last. Its `cfg.metadata` names its hook point and model, and holds
+        the training `history`.
+
+    Example:
+        >>> from maialens import collect
+        >>> activations = collect(model, positions, "hook_pooled")["hook_pooled"]
+        >>> train_sae(activations, SAETraining(width=16, steps=2, batch_size=8)).cfg.d_sae
+        16
     """
     job = (cfg or SAETraining(), None if checkpoints is None else Path(checkpoints))
-    return _train(Data.of(activations, validation), [job], device, progress)[0]
+    return _train(TrainingData.of(activations, validation), [job], device, progress)[0]
 
 
 def train_saes(
@@ -57,16 +75,32 @@ def train_saes(
     cluster: Cluster | None = None,
     progress: bool = True,
 ) -> list[SAE[Any]]:
-    """What `train_sae` gives for each of several settings.
+    """Train several SAEs on the same activations. Each is the one that `train_sae` would give.
 
     Those with the same `batch_size` and `seed` share one pass over the activations.
 
     Args:
-        checkpoints: A folder, in which the SAEs' own are numbered from 0.
-        cluster: From `ray_cluster`: each SAE is a task. Its workers must reach a store and
-            `checkpoints` at the same paths.
+        activations: The training data, from `collect` or `open_store`.
+        cfgs: The settings of each SAE.
+        validation: Activations of other games and their concept labels, for early stopping.
+        checkpoints: A folder for checkpoints, with a subfolder for each SAE, numbered from 0.
+        device: Where the SAEs are returned, and without a cluster where they train. By default
+            CUDA if there is one, else the CPU.
+        cluster: A cluster from `ray_cluster`, on which each SAE is a task. Its workers must reach
+            a store and `checkpoints` at the same paths as this process.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The SAEs, in the order of `cfgs`.
+
+    Example:
+        >>> from maialens import collect
+        >>> activations = collect(model, positions, "hook_pooled")["hook_pooled"]
+        >>> cfgs = [SAETraining(width=width, steps=2, batch_size=8) for width in (8, 16)]
+        >>> [sae.cfg.d_sae for sae in train_saes(activations, cfgs)]
+        [8, 16]
     """
-    data = Data.of(activations, validation)
+    data = TrainingData.of(activations, validation)
     root = None if checkpoints is None else Path(checkpoints).expanduser().resolve()
     jobs = [(cfg, root and root / str(index)) for index, cfg in enumerate(cfgs)]
     if cluster is None:
@@ -79,17 +113,28 @@ def train_saes(
     return saes
 
 
-def _on_a_worker(data: Data, job: Job) -> SAE[Any]:
+def _on_a_worker(data: TrainingData, job: Job) -> SAE[Any]:
     return _train(data, [job], None, progress=False)[0].to("cpu")
 
 
-def _train(data: Data, jobs: list[Job], device: Device, progress: bool) -> list[SAE[Any]]:
+def _train(data: TrainingData, jobs: list[Job], device: Device, progress: bool) -> list[SAE[Any]]:
     device = default_device(device)
-    trainees = [Trainee(data, cfg, folder, device) for cfg, folder in jobs]
+    runs = [TrainingRun(data, cfg, device) for cfg, _ in jobs]
+    with ExitStack() as stack:
+        for run, (_, folder) in zip(runs, jobs, strict=True):
+            if folder is not None:
+                stack.enter_context(run.checkpointed_in(folder))
+        _step_together(data, runs, device, progress)
+    return [run.best for run in runs]
+
+
+def _step_together(
+    data: TrainingData, runs: list[TrainingRun], device: torch.device, progress: bool
+) -> None:
     passes = defaultdict(list)
-    for trainee in trainees:
-        if not trainee.finished:
-            passes[trainee.cfg.batch_size, trainee.cfg.seed].append(trainee)
+    for run in runs:
+        if not run.finished:
+            passes[run.cfg.batch_size, run.cfg.seed].append(run)
     mean, title = data.mean.to(device), f"Training on {data.activations.site.hook_name}"
     for (batch_size, seed), group in passes.items():
         steps = range(min(t.n_steps for t in group), max(t.cfg.steps for t in group))
@@ -97,11 +142,10 @@ def _train(data: Data, jobs: list[Job], device: Device, progress: bool) -> list[
         with progress_bar(title, len(steps), "step", show=progress) as bar:
             for step, batch in zip(steps, batches, strict=False):
                 scaled = (batch - mean) / data.spread
-                for trainee in group:
+                for run in group:
                     # One that resumed further on waits for the others.
-                    if trainee.n_steps == step and not trainee.finished:
-                        trainee.step(scaled)
+                    if run.n_steps == step and not run.finished:
+                        run.step(scaled)
                 bar.update()
-                if all(trainee.finished for trainee in group):
+                if all(run.finished for run in group):
                     break
-    return [trainee.best for trainee in trainees]

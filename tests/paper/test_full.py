@@ -14,7 +14,7 @@ from maialens.paper.experiments import EXPERIMENTS
 from maialens.paper.reproduce import reproduce
 from maialens.paper.settings import Settings
 from maialens.paper.study import Study
-from maialens.sae.trainee import Trainee
+from maialens.sae.training_run import TrainingRun
 from tests.helpers import shared_file
 from tests.paper.conftest import TOY
 
@@ -79,7 +79,7 @@ def test_it_says_first_how_long_it_will_take_and_counts_only_what_is_left(
     settings, games = Settings.full(**sizes), shared_file("chess/games-with-clocks.pgn.zst")
     study = Study(tmp_path, games=games, settings=settings)
     assert estimate.seconds_per_unit(study).keys() == estimate.work_left(study, EXPERIMENTS).keys()
-    planned, done, step = estimate.work_left(study, ["grid"]), Counter(), Trainee.step
+    planned, done, step = estimate.work_left(study, ["grid"]), Counter(), TrainingRun.step
 
     def counted(self, batch):
         if self.n_steps == 24 and not done["interrupted"]:
@@ -88,7 +88,7 @@ def test_it_says_first_how_long_it_will_take_and_counts_only_what_is_left(
         done["grid"] += self.cfg.width
         step(self, batch)
 
-    monkeypatch.setattr(Trainee, "step", counted)
+    monkeypatch.setattr(TrainingRun, "step", counted)
     monkeypatch.setattr(estimate, "seconds_per_unit", lambda _: Counter(grid=30))
     with pytest.raises(KeyboardInterrupt):
         reproduce(tmp_path, games=games, settings=settings, only=["grid"])

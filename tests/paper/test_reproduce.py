@@ -1,4 +1,3 @@
-import json
 import re
 import shutil
 from dataclasses import replace
@@ -7,6 +6,7 @@ import pytest
 
 import maialens
 from maialens import cli
+from maialens.files import read_json, write_json
 from maialens.paper.experiments import EXPERIMENTS
 from maialens.paper.reproduce import reproduce
 from maialens.paper.study import Study
@@ -47,9 +47,9 @@ def test_the_report_shows_in_a_browser(finished, page):
 @pytest.mark.parametrize(("sign", "words"), [(1, "better"), (-1, "worse"), (0, "not measurably")])
 def test_a_conclusion_follows_its_numbers(finished, tmp_path, sign, words):
     out = shutil.copytree(finished, tmp_path / "run")
-    stored = json.loads((out / "experiments" / "controls.json").read_text())
+    stored = read_json(out / "experiments" / "controls.json")
     stored["directions"]["mean_difference"]["feature_less"]["sign"] = sign
-    (out / "experiments" / "controls.json").write_text(json.dumps(stored))
+    write_json(out / "experiments" / "controls.json", stored)
     toy_run(out)
     assert re.search(rf"the feature steers\s+{words}", (out / "report.html").read_text())
 
@@ -96,7 +96,7 @@ def test_the_command_says_what_is_missing_before_any_work(tmp_path, monkeypatch,
     )
     assert cli.main([*command, "--evals", str(maialens.bundled_evaluations())]) == 1
     assert "too few to choose on and to report" in capsys.readouterr().err
-    assert not any((tmp_path / "out").iterdir())
+    assert not (tmp_path / "out").exists()
     for options, message in (("--full", "--games"), ("--only figure-4", "They are: training")):
         assert cli.main(["reproduce", "--out", str(tmp_path / "out"), *options.split()]) == 1
         assert message in capsys.readouterr().err

@@ -1,5 +1,8 @@
+import json
 import subprocess
 import sys
+from dataclasses import asdict
+from pathlib import Path
 from typing import get_args
 
 import numpy as np
@@ -18,10 +21,10 @@ from maialens import (
     train_sae,
     train_saes,
 )
-from maialens.sae import trainee
+from maialens.sae import training_run
 from maialens.sae.activations import Site
 from maialens.sae.architectures import untrained_sae
-from maialens.sae.config import Architecture
+from maialens.sae.config import TOPK_FAMILY, Architecture
 from tests.helpers import close, in_process
 
 SITE = Site("hook_pooled", True, "planted", "0")
@@ -38,10 +41,11 @@ def planted(n_rows=2000, seed=0):
 
 @pytest.fixture(scope="module")
 def trained():
-    settings = {"width": 32, "k": 3, "alpha": 0.5, "steps": 300, "batch_size": 128, "lr": 2e-2}
+    settings = {"width": 32, "steps": 300, "batch_size": 128, "lr": 2e-2}
     return {
-        kind: train_sae(planted()[0], SAETraining(kind, **settings), device="cpu")
+        kind: train_sae(planted()[0], SAETraining(kind, **settings, **sparsity), device="cpu")
         for kind in get_args(Architecture)
+        for sparsity in [{"k": 3} if kind in TOPK_FAMILY else {"alpha": 0.5}]
     }
 
 
@@ -98,11 +102,11 @@ def test_our_loop_is_sae_lenss_fit():
         planted()[0],
     )
     mean, spread, _ = activations.summary()
-    trainer = trainee.trainer_for(untrained_sae(cfg, 16, {}), cfg)
+    trainer = training_run.trainer_for(untrained_sae(cfg, 16, {}), cfg)
     trainer.data_provider = ((batch - mean) / spread for batch in activations.batches(32, cfg.seed))
     close(
         train_sae(activations, cfg, device="cpu").W_dec,
-        trainee.export(trainer.fit(), mean, spread).W_dec,
+        training_run.export(trainer.fit(), mean, spread).W_dec,
         0,
     )
 
@@ -110,7 +114,7 @@ def test_our_loop_is_sae_lenss_fit():
 def test_training_stops_after_its_patience_and_keeps_the_best(monkeypatch):
     scores, seen = iter([0.6, 0.7, 0.65, 0.9, 0.9, 0.8, 0.85, 0.99]), []
     monkeypatch.setattr(
-        trainee, "cc_auc", lambda features, _: seen.append(features) or next(scores)
+        training_run, "cc_auc", lambda features, _: seen.append(features) or next(scores)
     )
     validation = planted(100, seed=1)
     sae = train_sae(
@@ -176,6 +180,7 @@ def test_saving_overwrites_nothing_and_damage_is_named(sae, tmp_path):
     folder = save_sae(sae, tmp_path / "sae")
     with pytest.raises(FileExistsError):
         save_sae(sae, folder)
+    (folder / "checksums.json").unlink()  # As in a folder from SAE-Lens itself.
     config = (folder / "cfg.json").read_text()
     (folder / "cfg.json").write_text(config.replace('"d_sae": 20', '"d_sae": 21'))
     with pytest.raises(ValueError, match=r"(?s)damaged.*size mismatch"):
@@ -186,11 +191,72 @@ def test_saving_overwrites_nothing_and_damage_is_named(sae, tmp_path):
         load_sae(folder)
 
 
+@pytest.mark.parametrize("architecture", get_args(Architecture))
+def test_the_sparsity_setting_that_is_accepted_is_used_and_the_other_refused(architecture):
+    is_topk = "k" in untrained_sae(SAETraining(architecture), 16, {}).cfg.to_dict()
+    used, default, unused = ("k", 32, "alpha") if is_topk else ("alpha", 1, "k")
+    for value in (1, 24, 32):
+        with pytest.raises(ValueError, match=f"does not use {unused}.* set by {used}"):
+            SAETraining(architecture, **{unused: value})
+    left_out, same, other = (
+        train_sae(planted(200)[0], SAETraining(architecture, steps=3, batch_size=50, **given))
+        for given in ({}, {used: default}, {used: 3})
+    )
+    close(left_out.W_enc, same.W_enc, 0)
+    assert not torch.equal(left_out.W_enc, other.W_enc)
+    recorded = left_out.cfg.metadata.training
+    assert (recorded[used], recorded[unused]) == (default, None)
+
+
+@pytest.mark.parametrize(
+    "name", ["width", "k", "steps", "batch_size", "check_every", "patience", "seed", "lr", "alpha"]
+)
+def test_a_setting_must_be_a_number_of_its_kind(name):
+    kind = "topk" if name == "k" else "paper"
+    wrong = [True, np.True_, "8", -1, np.nan, np.inf]
+    wrong += [] if name in ("lr", "alpha") else [2.5, 8.0]
+    wrong += [] if name in ("seed", "alpha") else [0]
+    wrong += [] if name in ("width", "k", "alpha") else [None]
+    for value in wrong:
+        with pytest.raises(ValueError, match=f"^{name}=.* must be"):
+            SAETraining(kind, **{name: value})
+    assert json.loads(json.dumps(asdict(SAETraining(kind, **{name: np.int64(8)}))))[name] == 8
+
+
+@pytest.mark.parametrize("architecture", TOPK_FAMILY)
+def test_no_more_features_are_active_than_there_are(architecture):
+    for given in ({"width": 8, "k": 9}, {"width": 31}):
+        with pytest.raises(ValueError, match="is more than the SAE's"):
+            SAETraining(architecture, **given)
+    with pytest.raises(ValueError, match="k=33 is more than the SAE's 32 features"):
+        train_sae(planted()[0], SAETraining(architecture, k=33))
+
+
+def test_a_device_is_no_concern_of_the_files(sae, tmp_path):
+    folder = save_sae(sae, tmp_path / "sae")
+    # safetensors refuses these two names, as it does "mps:0".
+    for device in ("meta", "cpu:0"):
+        assert load_sae(folder, device).W_dec.device.type == torch.device(device).type
+    with pytest.raises((RuntimeError, AssertionError)) as caught:
+        load_sae(folder, "cuda:99")
+    assert "damaged" not in str(caught.value)
+
+
+def test_an_empty_folder_is_filled_under_windows_rules_for_renaming(sae, tmp_path, monkeypatch):
+    def replace(source, target, real=Path.replace):
+        if target.is_dir():
+            raise PermissionError("[WinError 5] Access is denied")
+        return real(source, target)
+
+    monkeypatch.setattr(Path, "replace", replace)
+    close(load_sae(save_sae(sae, tmp_path), "cpu").W_dec, sae.W_dec, 0)
+
+
 def test_several_saes_share_one_pass_and_are_those_trained_alone():
     plain, reads = planted()[0], []
     counted = Activations(SITE, [lambda shard=s: reads.append(1) or shard() for s in plain.shards])
-    common = {"batch_size": 100, "check_every": 5, "k": 3}
-    cfgs = [SAETraining(kind, steps=n, **common) for kind, n in (("paper", 40), ("topk", 15))]
+    common = {"batch_size": 100, "check_every": 5}
+    cfgs = [SAETraining(steps=40, **common), SAETraining("topk", k=3, steps=15, **common)]
     train_sae(counted, cfgs[0])
     n_alone = len(reads)
     train_saes(counted, cfgs)

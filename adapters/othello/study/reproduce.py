@@ -36,7 +36,6 @@ EXPERIMENTS: running.Experiments = {
     "autoencoder": autoencoder,
     "comparisons": comparisons,
 }
-_OUTPUTS = (*running.OUTPUTS, "models")
 _TEMPLATE = Path(__file__).parent / "templates" / "othello.html.jinja"
 
 
@@ -46,34 +45,48 @@ def reproduce(
     *,
     settings: Settings | None = None,
     only: Collection[str] | None = None,
+    redo: Collection[str] | bool = False,
     compare: PathLike | None = None,
     compare_steps: int = 1000,
     device: str | None = None,
 ) -> dict[str, Any]:
-    """Write `report.html` and `results.json` to a folder, and return the results.
+    """Run the Othello experiments, and write `report.html` and `results.json`.
 
-    Called again, it runs only what is missing.
+    Called again, it runs only what is missing. The report has all that has finished there.
 
     Args:
+        out: The folder to write to.
+        model: Anything that `HookedOthello.from_pretrained` takes.
+        settings: The sizes of the experiments, and their seed.
+        only: The experiments to run, from `EXPERIMENTS`. By default all, or those that `redo`
+            names.
+        redo: Experiments to run again although they have finished, or `True` for all. The small
+            models of the comparisons are trained again too, if other code trained them. What is
+            replaced moves to `earlier/` in the folder.
         compare: A file of people's games. With it, five small models are trained and compared.
+        compare_steps: The number of training steps for each of those models.
+        device: Where to run. By default CUDA if there is one, else the CPU.
+
+    Returns:
+        The content of `results.json`: each experiment's numbers under its name, and under
+        `made_by` the code that made each.
     """
     study = Study(HookedOthello.from_pretrained(model, device), settings or Settings())
-    made_by, folder = (
-        {"model": study.model.fingerprint, **asdict(study.settings)},
-        Path(out).expanduser(),
-    )
-    check_folder(folder, made_by, _OUTPUTS)
-    names = running.still_to_run(folder, EXPERIMENTS, only)
+    made_by = {"model": study.model.fingerprint, **asdict(study.settings)}
+    models = (path := Path(out).expanduser()) / "models"
+    folder = running.RunFolder(path, made_by, EXPERIMENTS, [models.name], ["comparisons"])
+    needs = "The comparisons need a file of people's games: --compare FILE."
+    names = folder.to_run(only, redo, {} if compare else {"comparisons": needs})
     if compare:
         games = Games.from_file(compare)
-        study.comparison = comparisons.Comparison(games, compare_steps, folder / "models")
-    elif only and "comparisons" in names:
-        raise ValueError("The comparisons need a file of people's games: --compare FILE.")
-    claim_folder(folder, made_by, _OUTPUTS)
-    if compare:
-        claim_folder(folder / "models", {"games": games.digest, "steps": compare_steps}, ["*"])
-    for name in names:
-        if compare or name != "comparisons":
-            running.run_experiment(folder, name, EXPERIMENTS[name], study)
-    about = {"sizes": asdict(study.model.cfg)}
-    return running.write_report(folder, _TEMPLATE, EXPERIMENTS, study, about)
+        study.comparison = comparisons.Comparison(games, compare_steps, models)
+        trained_on = {"games": games.digest, "steps": compare_steps}
+        if not folder.remakes_shared(names, redo):
+            check_folder(models, trained_on, ["*"])
+    with folder.held():
+        folder.prepare(names, redo)
+        for name in names:
+            if name == "comparisons":
+                claim_folder(models, trained_on, ["*"])
+            folder.run(name, study)
+        return folder.write_report(_TEMPLATE, study, {"sizes": asdict(study.model.cfg)})

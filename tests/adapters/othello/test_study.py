@@ -1,10 +1,14 @@
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 import maialens as ml
+from maialens.reports import running
+from maialens.reports.provenance import present_code
 from maialens_adapters.othello import (
     Games,
     HookedOthello,
@@ -70,6 +74,28 @@ def test_one_report_holds_every_experiment(finished, page):
     probes = map(Study(model, TOY).probe, ("blocks.0.hook_resid_post", "blocks.1.hook_resid_post"))
     expected = torch.cat([board[7] for board in neuron_boards(model, 1, *probes).values()])
     close(list(map(float, shown)), expected, 0.0051)
+
+
+def test_a_redo_trains_the_small_models_again_if_other_code_did(finished, tmp_path, monkeypatch):
+    out = shutil.copytree(finished, tmp_path / "out")
+    monkeypatch.setattr(running, "present_code", lambda: {"version": "9.0", "digest": "later"})
+    monkeypatch.setattr(comparisons, "SMALL", TINY)
+    monkeypatch.setattr(comparisons, "SHALLOWER", ())
+    options = {"model": finished.parent / "<b>model", "settings": TOY, "redo": ["comparisons"]}
+    with pytest.raises(FileNotFoundError, match="--compare FILE"):
+        reproduce.reproduce(out, **options)
+    games = finished.parent / "games.txt"
+    results = reproduce.reproduce(out, compare=games, compare_steps=2, **options)
+    assert results["comparisons"]["steps"] == 2
+    assert results["made_by"]["comparisons"] == {
+        "version": "9.0",
+        "digest": "later",
+        "built_on": [],
+    }
+    assert results["made_by"]["probes"]["digest"] == present_code()["digest"]
+    model = Path("models", "synthetic", "model.safetensors")
+    assert (out / "earlier" / "1" / model).read_bytes() == (finished / model).read_bytes()
+    assert (out / model).read_bytes() != (finished / model).read_bytes()
 
 
 def test_the_baselines_are_at_their_known_levels():

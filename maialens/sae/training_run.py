@@ -3,6 +3,8 @@
 import shutil
 import tempfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -12,16 +14,18 @@ import torch
 from jaxtyping import Bool, Float
 from sae_lens import SAE, TrainingSAE
 from sae_lens.config import SAETrainerConfig
+from sae_lens.constants import TRAINER_STATE_FILENAME
 from sae_lens.training.sae_trainer import SAETrainer
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from torch import Tensor
 
+from maialens.checksums import read_tensors, verify_checksums, verify_torch_file, write_checksums
 from maialens.files import atomic, format_stamp
-from maialens.folders import claim_folder
+from maialens.folders import job_folder
 from maialens.measure.auc import cc_auc
 from maialens.sae.activations import Activations
 from maialens.sae.architectures import untrained_sae
-from maialens.sae.config import SAETraining
+from maialens.sae.config import SAETraining, canonical
 from maialens.sae.features import position_features
 from maialens.sae.saved import load_sae, save_sae
 
@@ -31,8 +35,8 @@ Validation = tuple[Activations, Bool[np.ndarray, "position concept"]]
 
 
 @dataclass(frozen=True)
-class Data:
-    """What all the SAEs of one call share."""
+class TrainingData:
+    """The activations that the SAEs of one call train on, with their statistics."""
 
     activations: Activations
     validation: Validation | None
@@ -52,24 +56,31 @@ class Data:
         return cls(activations, validation, mean, spread, digest)
 
 
-class Trainee:
+class TrainingRun:
+    """The training of one SAE, a step at a time, so that several can share their batches."""
+
     best: Any = None
     """The export with the highest CC-AUC so far, or without validation the latest."""
 
-    def __init__(
-        self, data: Data, cfg: SAETraining, folder: Path | None, device: torch.device
-    ) -> None:
-        self.cfg, self._data, self._folder = cfg, data, folder
-        made_by = {"training": asdict(cfg), "data": data.digest, "spread": data.spread}
-        metadata = asdict(data.activations.site) | made_by | format_stamp()
-        self._trainer = trainer_for(untrained_sae(cfg, len(data.mean), metadata).to(device), cfg)
+    def __init__(self, data: TrainingData, cfg: SAETraining, device: torch.device) -> None:
+        self.cfg, self._data = cfg, data
+        made_by = {"training": canonical(asdict(cfg)), "data": data.digest, "spread": data.spread}
+        self._made_by = asdict(data.activations.site) | made_by
+        sae = untrained_sae(cfg, len(data.mean), self._made_by | format_stamp())
+        self._trainer = trainer_for(sae.to(device), cfg)
+        self._folder: Path | None = None
         self._losses: list[Tensor] = []
-        if folder is not None:
-            given = data.validation
-            held_out = given and [given[0].digest(), zlib.crc32(given[1].tobytes())]
-            self._folder = claim_folder(folder, metadata | {"validation": held_out}, [_CHECKPOINTS])
+        self._history: list[dict[str, float]] = []
+
+    @contextmanager
+    def checkpointed_in(self, folder: Path) -> Iterator[None]:
+        """Lock a folder for a `with` block, resume from it, and write checkpoints there."""
+        given = self._data.validation
+        held_out = given and [given[0].digest(), zlib.crc32(given[1].tobytes())]
+        settings = self._made_by | {"validation": held_out}
+        with job_folder(folder, settings, [_CHECKPOINTS], canonical) as self._folder:
             self._resume(self._folder)
-        self._history = [] if self.best is None else self.best.cfg.metadata.history
+            yield
 
     @property
     def n_steps(self) -> int:
@@ -114,17 +125,24 @@ class Trainee:
             self._trainer.save_trainer_state(partial)
             save_file(self._trainer.sae.state_dict(), partial / "weights.safetensors")
             save_sae(self.best, partial / "best")
+            write_checksums(partial)
         for path in earlier:
             shutil.rmtree(path)
 
     def _resume(self, folder: Path) -> None:
         if latest := max(folder.glob(_CHECKPOINTS), default=None):
-            self._trainer.sae.load_state_dict(load_file(latest / "weights.safetensors"))
+            cure = f"Remove {latest} to train this SAE from the start."
+            verify_checksums(latest, cure)
+            # Format 1 has no checksums but torch's own.
+            verify_torch_file(latest / TRAINER_STATE_FILENAME, cure)
+            self._trainer.sae.load_state_dict(read_tensors(latest / "weights.safetensors", cure)[0])
             self._trainer.load_trainer_state(latest)
             self.best = load_sae(latest / "best", self._trainer.sae.device)
+            self._history = self.best.cfg.metadata.history
 
 
 def trainer_for(sae: TrainingSAE[Any], cfg: SAETraining) -> SAETrainer[Any, Any]:
+    """SAE-Lens's trainer with our schedule, and no data of its own."""
     settings = SAETrainerConfig(
         total_training_samples=cfg.steps * cfg.batch_size,
         train_batch_size_samples=cfg.batch_size,
@@ -141,8 +159,10 @@ def trainer_for(sae: TrainingSAE[Any], cfg: SAETraining) -> SAETrainer[Any, Any]
 
 
 def export(sae: TrainingSAE[Any], mean: Float[Tensor, " width"], spread: float) -> SAE[Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        sae.save_inference_model(folder)
+    """A copy for inference that reads raw activations: the scaling is folded into its weights."""
+    with tempfile.TemporaryDirectory() as scratch:
+        with atomic(folder := Path(scratch, "sae")) as partial:
+            sae.save_inference_model(partial)
         exported = load_sae(folder, sae.device)
     identity = torch.eye(len(mean), device=sae.device)
     exported.fold_activation_whitening(mean.to(sae.device), identity / spread, identity * spread)

@@ -1,0 +1,147 @@
+"""No number that other code made passes for the present code's."""
+
+import json
+import shutil
+
+import pytest
+
+from maialens import cli, load_sae
+from maialens.files import read_json, write_json
+from maialens.locks import locked
+from maialens.paper import reproduce as module
+from maialens.paper.experiments import boosting
+from maialens.paper.reproduce import estimate, reproduce
+from maialens.reports import running
+from maialens.reports.provenance import present_code, source_digest
+from tests.paper.conftest import TOY
+from tests.paper.test_reproduce import files_in
+
+LATER = {"version": present_code()["version"], "digest": "later"}
+LAST_SAE = "saes/blocks.1.hook_resid_post"
+
+
+@pytest.fixture
+def out(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "run")
+
+
+@pytest.fixture
+def later_code(monkeypatch):
+    monkeypatch.setattr(running, "present_code", lambda: LATER)
+
+
+def run(out, **options):
+    return reproduce(out, settings=TOY, device="cpu", **options)
+
+
+def test_a_fresh_run_is_all_the_present_codes(finished, results):
+    assert list(results["made_by"].values()) == [present_code() | {"built_on": []}] * 9
+    assert results["maialens_version"] == present_code()["version"]
+    assert "--redo" not in (finished / "report.html").read_text()
+
+
+def test_the_digest_follows_the_source_and_nothing_else(tmp_path):
+    (tmp_path / "inner").mkdir()
+    digests = []
+    for name, text in (
+        ("a.py", b"x = 1\n"),
+        ("a.py", b"x = 1\r\n"),
+        ("a.pyc", b"0"),
+        ("a.py", b""),
+    ):
+        (tmp_path / "inner" / name).write_bytes(text)
+        digests.append(source_digest([tmp_path]))
+    assert digests[0] == digests[1] == digests[2] != digests[3]
+
+
+def test_later_code_says_what_it_did_not_make_and_what_it_built_on(out, later_code):
+    for name in ("levels", "grid"):
+        (out / "experiments" / f"{name}.json").unlink()
+    made_by, page = run(out)["made_by"], (out / "report.html").read_text()
+    assert made_by["boosting"] == present_code() | {"built_on": []}
+    assert made_by["levels"] == LATER | {"built_on": []}
+    assert made_by["grid"] == LATER | {"built_on": [present_code()]}
+    earlier = "maialens {version} (source {digest})".format(**present_code())
+    assert f"<code>boosting</code> was made by {earlier}." in page
+    assert f"(source later), with intermediate files from {earlier}." in page
+    assert "<code>levels</code> was made" not in page
+
+
+def test_what_has_no_record_is_said_to_have_none(out):
+    for path in (out / "made-by.json", *out.glob("experiments/*")):
+        content = {k: v for k, v in read_json(path).items() if k not in ("_made_by", "shared_by")}
+        path.write_text(json.dumps({"maialens_format": 1} | content))
+    (out / "experiments" / "grid.json").unlink()
+    results, unrecorded = run(out), {"version": None, "digest": None}
+    assert results["maialens_version"] is None
+    assert results["made_by"]["levels"] == unrecorded | {"built_on": []}
+    assert results["made_by"]["grid"] == present_code() | {"built_on": [unrecorded]}
+    assert "levels</code> was made by an earlier maialens" in (out / "report.html").read_text()
+
+
+def test_a_redo_remakes_what_other_code_shared_and_an_interruption_loses_nothing(
+    out, results, later_code, monkeypatch
+):
+    # As if the earlier code had had faults in its SAE and in its search.
+    sae = load_sae(out / LAST_SAE, "cpu")
+    sae.W_dec *= -1
+    shutil.rmtree(out / LAST_SAE)
+    sae.save_model(out / LAST_SAE)
+    search = read_json(out / "search.json")
+    write_json(out / "search.json", search | {"cases": search["cases"][1:]})
+    before = files_in(out)
+
+    def interrupted(study):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(boosting, "run", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            run(out, redo=["boosting"])
+    assert before.items() <= (files_in(out) | files_in(out / "earlier" / "1")).items()
+    assert (out / "report.html").exists()
+
+    redone = run(out)
+    assert redone["boosting"] == results["boosting"]
+    assert redone["made_by"]["boosting"] == LATER | {"built_on": []}
+    assert redone["made_by"]["controls"] == present_code() | {"built_on": []}
+
+
+@pytest.mark.parametrize(("name", "code"), [("levels", LATER), ("grid", present_code())])
+def test_a_redo_keeps_shared_files_that_it_has_no_cause_to_doubt(
+    out, results, monkeypatch, name, code
+):
+    monkeypatch.setattr(running, "present_code", lambda: code)
+    write_json(path := out / "experiments" / f"{name}.json", {"wrong": 1})
+    assert run(out, redo=name)[name] == results[name]
+    assert read_json(out / "earlier" / "1" / "experiments" / path.name) == {"wrong": 1}
+    assert not (out / "earlier" / "1" / "saes").exists()
+
+
+def test_an_estimate_counts_what_a_redo_would_remake(out, later_code, monkeypatch):
+    rates = dict.fromkeys(("read", "trunk", "blocks", "heads", "engine", "grid"), 0) | {"sae": 1}
+    monkeypatch.setattr("maialens.paper.estimate.seconds_per_unit", lambda _: rates)
+    before = files_in(out)
+    assert "about 0 seconds" in estimate(out, settings=TOY)
+    # Three SAEs, of 128 features and 40 steps each.
+    assert "about 4.3 hours" in estimate(out, settings=TOY, redo=True)
+    assert files_in(out) == before
+
+
+def test_a_refused_redo_moves_nothing(out):
+    before = files_in(out)
+    with pytest.raises(ValueError, match="no experiment 'level'"):
+        run(out, redo=["grid", "level"])
+    with locked(out), pytest.raises(FileExistsError, match="Another run is writing"):
+        run(out, redo=True)
+    assert files_in(out) == before
+
+
+@pytest.mark.parametrize(
+    ("words", "redo"), [("", False), ("--redo", True), ("--redo grid levels", ["grid", "levels"])]
+)
+def test_the_command_passes_it_on(monkeypatch, words, redo):
+    seen = {}
+    monkeypatch.setattr(module, "reproduce", lambda **options: seen.update(options) or {})
+    assert cli.main(["reproduce", *words.split()]) == 0
+    assert seen["redo"] == redo
