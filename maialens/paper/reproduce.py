@@ -5,10 +5,12 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
+from maialens.cluster import Cluster
 from maialens.files import PathLike
 from maialens.paper import study as studies
 from maialens.paper.estimate import expected_time
 from maialens.paper.experiments import EXPERIMENTS, STEERING
+from maialens.paper.settings import Settings
 from maialens.paper.study import SEARCH_RECORD, Study, TooFewCasesError
 from maialens.reports.running import RunFolder
 
@@ -23,7 +25,11 @@ def reproduce(
     *,
     only: Collection[str] | None = None,
     redo: Collection[str] | bool = False,
-    **options: Any,
+    settings: Settings | None = None,
+    maia1: PathLike | None = None,
+    device: str | None = None,
+    cluster: Cluster | None = None,
+    **read_options: Any,
 ) -> dict[str, Any]:
     """Run the paper's experiments, and write `report.html`, `results.json` and the SAEs.
 
@@ -41,14 +47,28 @@ def reproduce(
         redo: Experiments to run again although they have finished, or `True` for all. The SAEs,
             activations and search that they share are made again too, if other code made them.
             What is replaced moves to `earlier/` in the folder.
-        **options: `settings`, a `Settings`; `maia1`, a folder with the nine Maia-1 files; `device`;
-            `cluster`, from `ray_cluster`; and the options of `Positions.stream`, such as `elo`.
+        settings: The sizes, the seed and the steering protocol. `Settings.full()` is the paper's.
+        maia1: A folder with the nine released Maia-1 files, to compare with. Without it, the cache
+            is used if it has all nine.
+        device: Where to run. By default CUDA if there is one, else the CPU.
+        cluster: A cluster from `ray_cluster`, which collects activations and trains the SAEs.
+        **read_options: Options for `Positions.stream`, such as `elo`.
 
     Returns:
         The content of `results.json`: each experiment's numbers under its name, and under
         `made_by` the code that made each.
     """
-    study = Study(out, model, games, evals, **options)
+    study = Study(
+        out,
+        model,
+        games,
+        evals,
+        settings=settings,
+        maia1=maia1,
+        device=device,
+        cluster=cluster,
+        **read_options,
+    )
     folder, names = _plan(study, only, redo)
     with folder.held():
         folder.prepare(names, redo)

@@ -110,7 +110,7 @@ def canonical(settings: Mapping[str, Any]) -> dict[str, Any]:
     """
     found = {k: canonical(v) if isinstance(v, Mapping) else v for k, v in settings.items()}
     if found.keys() >= {"architecture", *_DEFAULTS}:
-        used, unused = _sparsity_settings(found["architecture"])
+        used, unused = _sparsity_settings(settings["architecture"])
         found |= {used: _DEFAULTS[used] if found[used] is None else found[used], unused: None}
     return found
 
