@@ -24,6 +24,7 @@ from maialens.model.chess_model import (
     ChessOutput,
     board_point,
 )
+from maialens.model.weight_files import name_of
 from maialens_adapters.maia1 import encoding, released
 from maialens_adapters.maia1.weights import read_weights
 
@@ -141,12 +142,21 @@ class HookedMaia1(ChessModel[Maia1Batch, Maia1Output]):
 
     @classmethod
     def from_pretrained(cls, source: PathLike, device: str | torch.device | None = None) -> Self:
-        """`"maia-1100"` to `"maia-1900"`, downloaded once and checked, or a `.pb.gz` file."""
+        """Load a Maia-1 network, frozen and in fp32.
+
+        Args:
+            source: `"maia-1100"` to `"maia-1900"`, which is downloaded once, or a `.pb.gz` file.
+            device: Where the model runs. By default CUDA if there is one, else the CPU.
+
+        Returns:
+            The model. A released file is known by its SHA-256, so `.name` is such as
+            `"maia-1500"` whatever the file is called. For any other file it is `folder/file`.
+        """
         if source in cls.names:
             name = str(source)
             how = f"HookedMaia1.from_pretrained('path/to/{name}.pb.gz')"
             path = fetch(
-                released.URL.format(name=name),
+                {released.URL.format(name=name): "the authors' repository"},
                 f"{name}.pb.gz",
                 released.SHA256[name],
                 how_to_pass=how,
@@ -166,7 +176,7 @@ class HookedMaia1(ChessModel[Maia1Batch, Maia1Output]):
         model.load_state_dict(
             {key: weights[key].view_as(like) for key, like in model.state_dict().items()}
         )
-        model.name = path.name.removesuffix(".pb.gz")
+        model.name = name_of(path, released.SHA256)
         return model.to(default_device(device))
 
     @property
