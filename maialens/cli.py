@@ -131,10 +131,23 @@ def _add_read_options(parser: argparse.ArgumentParser) -> None:
     add("--speed", choices=("bullet", "blitz", "rapid", "classical"))
     add("--balance", action="store_true", help="even out the pairs of rating levels")
     add("--format", choices=("pgn", "fen", "csv", "parquet", "evals"), help="default: by ending")
+    about = "which column of a table is which, as in active_elo=rating; move= for none"
+    add("--columns", nargs="+", type=_role_and_column, metavar="ROLE=NAME", help=about)
+    add("--allow-cut-off", action="store_true", help="read a download that was stopped early")
+
+
+def _role_and_column(text: str) -> tuple[str, str | None]:
+    role, is_paired, column = text.partition("=")
+    if not is_paired:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form ROLE=NAME.")
+    return role, column or None
 
 
 def _read_options(args: argparse.Namespace) -> dict[str, Any]:
     options = {name: getattr(args, name) for name in ("elo", "speed", "balance", "format")}
+    # Only where they are given, since a run's folder records these options.
+    options |= {"columns": dict(args.columns)} if args.columns else {}
+    options |= {"allow_cut_off": True} if args.allow_cut_off else {}
     return options | {"filter": None if args.filter == "none" else args.filter}
 
 

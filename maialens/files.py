@@ -1,8 +1,6 @@
-"""Reading compressed text, and writing files whole or not at all."""
+"""Writing files whole or not at all, and marking them with their format."""
 
-import bz2
 import errno
-import gzip
 import hashlib
 import json
 import os
@@ -10,25 +8,16 @@ import platform
 import re
 import shutil
 import stat
-import sys
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import platformdirs
 import psutil
 from safetensors import SafetensorError
-
-from maialens.progress import progress_bar
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 PathLike = str | os.PathLike[str]
 
@@ -36,16 +25,6 @@ FORMAT_VERSION = 2
 _FORMAT_KEY, _CHECKSUM_KEY = "maialens_format", "maialens_checksum"
 OWN_PREFIX = ".maialens-"
 """Begins the name of every lock and scratch folder."""
-
-_OPENERS: dict[str, Callable[..., IO[Any]]] = {
-    ".zst": zstd.open,
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-}
-COMPRESSED_SUFFIXES = tuple(_OPENERS)
-
-MAX_CHARACTERS = 8_000_000
-"""In one line or one game. An annotated game has some 10,000, and a large repertoire 1,000,000."""
 
 
 class DamagedError(ValueError):
@@ -72,34 +51,6 @@ def check_format(metadata: Mapping[str, Any], path: Path, *, required: bool = Tr
 def cache_folder() -> Path:
     """Where downloads and engine answers are kept: `$MAIALENS_CACHE`, or the user's cache."""
     return Path(os.environ.get("MAIALENS_CACHE") or platformdirs.user_cache_dir("maialens"))
-
-
-def read_lines(path: PathLike, *, progress: bool = True) -> Iterator[str]:
-    """Stream the lines of a plain, `.zst`, `.gz` or `.bz2` file. A cut-off archive is an error."""
-    path = Path(path).expanduser()
-    opener = _OPENERS.get(path.suffix.lower(), open)
-    if opener is not open and not path.stat().st_size:
-        raise ValueError(f"{path} is cut off or damaged (it is empty). Fetch it again.")
-    with (
-        # Only names and prose are ever outside ASCII, and neither is read.
-        opener(path, "rt", encoding="utf-8-sig", errors="replace") as text,
-        progress_bar(f"Reading {path.name}", path.stat().st_size, "B", show=progress) as bar,
-    ):
-        try:
-            for number, line in enumerate(iter(partial(text.readline, MAX_CHARACTERS + 1), "")):
-                if len(line) > MAX_CHARACTERS:
-                    raise ValueError(f"{path} has a line of over {MAX_CHARACTERS:,} characters.")
-                if "\0" in line:
-                    raise ValueError(
-                        f"{path} is not UTF-8 text: line {number + 1} holds a zero byte. If it is "
-                        "UTF-16, save it as UTF-8; if it is compressed, give it its ending."
-                    )
-                if number % 1024 == 0:
-                    bar.update(os.lseek(text.fileno(), 0, os.SEEK_CUR) - bar.n)
-                yield line
-            bar.update(bar.total - bar.n)
-        except (EOFError, OSError, zlib.error, zstd.ZstdError) as error:
-            raise ValueError(f"{path} is cut off or damaged ({error}). Fetch it again.") from error
 
 
 def sample_digest(path: Path) -> str:

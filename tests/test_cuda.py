@@ -8,7 +8,7 @@ import torch
 
 import maialens as ml
 from maialens.paper.reproduce import reproduce
-from maialens.sae.config import Architecture
+from maialens.sae.config import TOPK_FAMILY, Architecture
 from maialens_adapters.othello.study.reproduce import reproduce as reproduce_othello
 from tests.adapters.othello.test_study import TOY as TOY_OTHELLO
 from tests.analysis.test_every_analysis import ALL
@@ -42,7 +42,13 @@ def test_outputs_caches_and_probes_stay_on_the_device(on_cuda, many):
 @pytest.mark.parametrize("architecture", get_args(Architecture))
 def test_saes_train_resume_and_score(architecture, on_cuda, many, tmp_path):
     stored = ml.collect(on_cuda, many, HOOK, store=tmp_path / "store", dtype=torch.float16)[HOOK]
-    cfg = ml.SAETraining(architecture, width=20, k=6, steps=20, check_every=10)
+    cfg = ml.SAETraining(
+        architecture,
+        width=20,
+        k=6 if architecture in TOPK_FAMILY else None,
+        steps=20,
+        check_every=10,
+    )
     options = {"validation": (stored, ml.label_concepts(many)), "checkpoints": tmp_path / "sae"}
     sae, again = (ml.train_sae(stored, cfg, **options) for _ in range(2))
     assert sae.W_dec.is_cuda

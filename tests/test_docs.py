@@ -11,7 +11,7 @@ import pytest
 import maialens
 import maialens_adapters
 from maialens import Positions
-from maialens.files import zstd
+from maialens.text_files import zstd
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

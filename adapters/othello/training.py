@@ -15,7 +15,6 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from maialens.checksums import verify_torch_file
 from maialens.files import PathLike
 from maialens.folders import job_folder
 from maialens.hooks.staged import default_device
@@ -99,8 +98,6 @@ def train(
 
     squares = torch.tensor(rules.PLAYABLE, device=device)
     with job_folder(folder, settings, [CHECKPOINT, "model.safetensors"]) as folder:
-        if (folder / CHECKPOINT).exists():
-            verify_torch_file(folder / CHECKPOINT, "Remove it to train from the start.")
         fit(model, partial(_loss, model, squares), batches, schedule, folder, compile=compile)
         return HookedOthello.from_pretrained(model.half().save_pretrained(folder), device)
 

@@ -143,5 +143,5 @@ def clamp_feature(
 
 def _of_feature(edit: Edit, sae: SAE, feature: Index, allow_other_model: bool) -> Edit:
     indices = feature_indices(sae, feature)
-    confined = edit.at(feature=feature if isinstance(feature, Each) else indices)
+    confined = edit.at(feature=feature if isinstance(feature, Each) else indices.tolist())
     return edit_within(sae, "acts_post", confined, allow_other_model)

@@ -72,6 +72,11 @@ class LayerNorm(nn.Module):
         return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
 
 
+def channels_last(x: Float[Tensor, "batch channel 8 8"]) -> Float[Tensor, "batch channel 8 8"]:
+    """The layout in which convolutions are fastest. `memory_format=` would fail under `vmap`."""
+    return x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+
+
 class ConvNorm(nn.Module):
     """A 3x3 convolution and its BatchNorm."""
 
@@ -82,7 +87,7 @@ class ConvNorm(nn.Module):
         self.norm = nn.BatchNorm2d(n_out)
 
     def forward(self, x: Float[Tensor, "batch n_in 8 8"]) -> Float[Tensor, "batch n_out 8 8"]:
-        x, norm = x.contiguous(memory_format=torch.channels_last), self.norm
+        x, norm = channels_last(x), self.norm
         if norm.training:
             return norm(self.conv(x))
         if has_torch_hooks(self.conv) or has_torch_hooks(norm):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Generic, Literal, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformer_lens import HookedRootModule
@@ -34,7 +35,9 @@ def fingerprint_of(module: torch.nn.Module) -> str:
     digest = hashlib.sha256()
     for _, tensor in sorted(module.state_dict().items()):
         if tensor.is_floating_point():
-            digest.update(tensor.to("cpu", torch.float32).contiguous().numpy().data)
+            # Inside a `torch.func` transform, even a constant comes back wrapped.
+            values = torch.func.debug_unwrap(tensor.to("cpu", torch.float32).contiguous())
+            digest.update(np.from_dlpack(values).data)
     return digest.hexdigest()[:16]
 
 

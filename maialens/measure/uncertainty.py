@@ -26,8 +26,12 @@ def bootstrap_interval(
         for size in np.diff([*range(0, n_resamples, _RESAMPLES_AT_ONCE), n_resamples]):
             draws = random.multinomial(n_games, np.full(n_games, 1 / n_games), size)
             means.append((draws @ sums) / (draws @ weights))
-        upper, mean, n = (1 + confidence) / 2, sums.sum(0) / weights.sum(0), _effective(weights)
+        upper, mean = (1 + confidence) / 2, sums.sum(0) / weights.sum(0)
         percentiles = np.nanquantile(np.concatenate(means), [1 - upper, upper], axis=0)
+        # Where a few games hold most of the variance, as with rare events, they count for less.
+        squares = np.square(sums - mean * weights)
+        by_spread = 2 * squares.sum(0) ** 2 / (n_games * squares.var(0))
+    n = np.fmin(_effective(weights), 1 + by_spread)
     widening = special.stdtrit(n - 1, upper) / special.ndtri(upper) * np.sqrt(n / (n - 1))
     bounds[:, enough] = mean + widening * (percentiles.reshape(2, -1) - mean)
     return bounds

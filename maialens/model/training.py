@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from maialens.checksums import verify_torch_file
 from maialens.files import atomic
 from maialens.hooks.kernels import has_bfloat16
 from maialens.model.muon import Muon
@@ -50,6 +51,7 @@ def fit(
     saved: list[Any] = [model, *optimizers]
     done = 0
     if (folder / CHECKPOINT).exists():
+        verify_torch_file(folder / CHECKPOINT, "Remove it to train from the start.")
         done, *states = torch.load(folder / CHECKPOINT, map_location="cpu", weights_only=True)
         for part, state in zip(saved, states, strict=True):
             part.load_state_dict(state)

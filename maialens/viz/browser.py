@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from maialens.analysis.catalogue import Catalogue
 from maialens.files import PathLike
-from maialens.folders import claim_folder
+from maialens.folders import job_folder
 from maialens.progress import progress_bar
 from maialens.viz.html import TEMPLATES, render, write_text
 
@@ -27,7 +27,11 @@ def write_browser(catalogue: Catalogue, folder: PathLike, *, games: str = "") ->
     Args:
         games: What the positions were, for the page's heading.
     """
-    folder = claim_folder(folder, catalogue.made_by, OUTPUTS)
+    with job_folder(folder, catalogue.made_by, OUTPUTS) as held:
+        return _write(catalogue, held, games)
+
+
+def _write(catalogue: Catalogue, folder: Path, games: str) -> Path:
     features = catalogue.features
     with progress_bar("Writing the browser", len(features), "feature") as bar:
         for shard, start in enumerate(range(0, len(features), FEATURES_PER_SHARD)):

@@ -179,7 +179,8 @@ def test_every_kind_of_derivative_gets_through(
         return ml.steer(network, batch, edit).policy_logits[:, 100].sum()
 
     exact, zero, one = copy.deepcopy(model).double(), torch.tensor(0.0), torch.tensor(1.0)
-    expected = (logit(1e-6, exact) - logit(-1e-6, exact)) / 2e-6
+    step = 1e-3 if site == "feature" else 1e-6  # The SAE stays in fp32.
+    expected = (logit(step, exact) - logit(-step, exact)) / (2 * step)
     assert abs(expected) > 1e-3
     with torch.set_grad_enabled(grad_mode):
         with forward_ad.dual_level():

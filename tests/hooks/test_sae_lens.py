@@ -26,7 +26,14 @@ def random_sae(name, registry=SAE_CLASS_REGISTRY, where=None, **settings):
     kind, config = registry[name]
     is_transcoder = name in TRANSCODERS
     own = {"hook_name": READS, "hook_name_out": WRITES} if is_transcoder else {"hook_name": WRITES}
-    sizes = {"d_out": 32, "k": 4, "block_size": 2, "matryoshka_widths": [128]}
+    sizes = {
+        "d_out": 32,
+        "k": 4,
+        "block_size": 2,
+        "n_heads": 1,
+        "bottleneck_factor": 1,
+        "matryoshka_widths": [128],
+    }
     sizes = {key: size for key, size in sizes.items() if key in config.__dataclass_fields__}
     metadata = SAEMetadata(**own | {"pooled": False} | (where or {}))
     settings = {"apply_b_dec_to_input": False} | sizes | settings

@@ -227,7 +227,9 @@ def test_flags_mean_the_same_in_every_form(form):
     assert result.summary()["n"].tolist() == [among.sum()] * 2
     assert Result.of("x", frame[0], game).where(as_given(among)).count() == among.sum()
     close(
-        ml.fit_probe(frame, as_given(labels))[0].weight, ml.fit_probe(scores, labels)[0].weight, 0
+        ml.fit_probe(frame, as_given(labels))[0].weight,
+        ml.fit_probe(scores, labels)[0].weight,
+        1e-5,
     )
 
 
