@@ -51,6 +51,7 @@ from .sae.saved import load_sae, save_sae
 from .sae.scoring import reconstruction, scorecard
 from .sae.store import open_store
 from .sae.training import train_sae, train_saes
+from .verification.verdict import verify
 
 __all__ = [
     "LEVEL_ELOS",
@@ -133,5 +134,6 @@ __all__ = [
     "train_sae",
     "train_saes",
     "transition_points",
+    "verify",
     "viz",
 ]

@@ -86,6 +86,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--positions", type=int, default=16_000, help="how many to read; default: %(default)s")
     _add_run_options(features)
 
+    about = "check in under a minute that a model gives the right numbers on this machine"
+    verify = commands.add_parser("verify", help=about, description=about)
+    verify.set_defaults(run=_verify)
+    verify.add_argument("--model", default="mini", help="a name, a file or a folder")
+    verify.add_argument("--device", help="cpu, cuda or mps; by default CUDA if there is one")
+
     about = "count the positions that files give, and say what was skipped and why"
     read = commands.add_parser("read", help=about, description=about)
     read.set_defaults(run=_read)
@@ -209,6 +215,14 @@ def _features(args: argparse.Namespace) -> None:
     named = ", ".join(printable(Path(path).name) for path in args.games) or "the bundled games"
     page = ml.feature_catalogue(model, sae, positions).save_html(args.out, games=named)
     print(printable(f"Open {page}"))
+
+
+def _verify(args: argparse.Namespace) -> None:
+    import maialens as ml
+
+    print(verdict := ml.verify(ml.load_model(args.model, args.device)))
+    if not verdict.passed:
+        raise ValueError("A check failed, so numbers from this set-up cannot be trusted.")
 
 
 def _read(args: argparse.Namespace) -> None:

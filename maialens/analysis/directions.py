@@ -144,7 +144,7 @@ def skill_vector(
         rated_batch(model, positions, from_elo),
         model.point(hook or model.residual_streams[-1]),
     )
-    strong, total = rated_batch(model, weak, to_elo), 0
+    strong, total = rated_batch(model, weak, to_elo), torch.zeros(())
     for runs in each_chunk(model.new_call(), weak):
         change = runs.rerated(strong[runs.rows]).activation(point) - runs.activation(point)
         total = total + vectors_of(change, point, runs.batch, pooled).sum(0).cpu().double()

@@ -18,9 +18,9 @@ grid: rows of a result's `.top()`, or labels such as `[(0, 3), (1, 2)]` for laye
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -37,11 +37,11 @@ from maialens.hooks.names import HookName
 from maialens.hooks.point import Point
 from maialens.hooks.saes import SAE
 
-Where = HookName | list[HookName] | SAE | None
+Where: TypeAlias = HookName | list[HookName] | SAE | None
 """A kind of hook point, one hook point, a list of them, or an SAE."""
 Over = str | Sequence[str] | Mapping[str, object] | None
 """The names of some axes, or a mapping from their names to the labels wanted."""
-Groups = Mapping[Hashable, pd.DataFrame | pd.Series | Iterable[object]] | None
+Groups: TypeAlias = Mapping[Any, pd.DataFrame | pd.Series | Iterable[object]] | None
 """Named sets of cells, each of which is edited all at once."""
 Target = tuple[Point, dict[str, Index]]
 """A hook point, and the part of its activation that a cell stands for."""
@@ -91,8 +91,9 @@ class Grid:
         if self._groups is not None:
             return list(dict.fromkeys(point for group in self._groups for point, _ in group))
         points = [self._points[key] for key in self.axes.get(self._hook_axis or "", [None])]
-        has_error = self._error is not None and ERROR in self.axes.get("feature", ())
-        return list(dict.fromkeys(points + [self._error] * has_error))  # type: ignore[operator]
+        if self._error is not None and ERROR in self.axes.get("feature", ()):
+            points.append(self._error)
+        return list(dict.fromkeys(points))
 
     def reduce(
         self, tensors: Mapping[Point, Tensor], batch: Batch, how: Callable[..., Tensor] = torch.sum
@@ -110,7 +111,7 @@ class Grid:
         grids = []
         for key in self.axes.get(self._hook_axis or "", [None]):
             grid = by_cell(self._points[key])
-            if self._error in tensors:
+            if self._error is not None and self._error in tensors:
                 grid = torch.cat([grid, by_cell(self._error)], dim=1 + kept.index("feature"))
             for dim, axis in enumerate(kept, start=1):
                 place_of = {label: i for i, label in enumerate([*self._known[axis], ERROR])}

@@ -6,7 +6,7 @@ squares. Flags are treated as two classes, and also get an AUC and a control.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -51,7 +51,7 @@ class Classes:
     """The classes' names."""
 
 
-Concepts = str | Sequence[str] | Mapping[str, ArrayLike] | pd.DataFrame | Classes
+Concepts: TypeAlias = str | Sequence[str] | Mapping[str, ArrayLike] | pd.DataFrame | Classes
 """Names for `label_concepts`; your own names, each with its flags; or `Classes`."""
 
 
@@ -314,7 +314,7 @@ def _as_classes(concepts: Concepts, batch: Any) -> Classes:
 
 def _places_of(labels: Classes, point: Point, batch: Batch) -> dict[str, Any]:
     """The axis of tokens or squares, if the labels have one."""
-    places = {n: a.labels(batch.n_tokens) for n, a in point.axes.items() if a.role == "place"}
+    places = {name: axis.labels(batch.n_tokens) for name, axis in point.place_axes.items()}
     places = places if labels.values.ndim > 2 else {}
     shape = (len(batch), *map(len, places.values()), len(labels.concepts))
     if labels.values.shape != shape:

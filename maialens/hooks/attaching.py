@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
-from typing import Literal, Self
+from typing import Literal, Self, TypeAlias
 
 from torch import Tensor
 from transformer_lens.utilities import Slice, SliceInput
@@ -16,7 +16,7 @@ from maialens.hooks.saes import SAE
 from maialens.hooks.splice import Splice
 from maialens.hooks.staged import BatchT, Device, OutputT, StagedModel
 
-SAEs = SAE | Sequence[SAE]
+SAEs: TypeAlias = SAE | Sequence[SAE]
 """One SAE, or several for different hook points."""
 
 _block_numbers = count(1)
@@ -55,7 +55,7 @@ class ModelWithAttachments(StagedModel[BatchT, OutputT]):
         """
         return [point.name for point in self.new_call().select(names_filter)]
 
-    def add_hook(  # type: ignore[override]
+    def add_hook(
         self,
         name: HookName | Callable[[str], bool],
         hook: HookFn,
@@ -80,7 +80,7 @@ class ModelWithAttachments(StagedModel[BatchT, OutputT]):
             point.add_hook(fn, dir, is_permanent, level, prepend)
 
     @contextmanager
-    def hooks(  # type: ignore[override]
+    def hooks(
         self,
         fwd_hooks: Sequence[Hook] = (),
         bwd_hooks: Sequence[Hook] = (),
@@ -118,7 +118,7 @@ class ModelWithAttachments(StagedModel[BatchT, OutputT]):
             if clear_contexts:
                 self.clear_contexts()
 
-    def get_caching_hooks(  # type: ignore[override]
+    def get_caching_hooks(
         self,
         names_filter: NamesFilter = None,
         incl_bwd: bool = False,
@@ -154,7 +154,7 @@ class ModelWithAttachments(StagedModel[BatchT, OutputT]):
 
         return store, savers(""), savers("_grad") if incl_bwd else []
 
-    def add_caching_hooks(self, *args: object, **options: object) -> dict[str, Tensor]:  # type: ignore[override]
+    def add_caching_hooks(self, *args: object, **options: object) -> dict[str, Tensor]:
         """Cache every later run, until `reset_hooks`.
 
         Args:

@@ -90,7 +90,7 @@ class Point(HookPoint):
         prepend: bool = False,
     ) -> LensHandle:
         if dir != "fwd":
-            return super().add_hook(hook, dir, is_permanent, level, prepend)  # type: ignore[arg-type]
+            return super().add_hook(hook, dir, is_permanent, level, prepend)
         # The list is the only record, so that `reset_hooks` finds whatever an interrupt left.
         handle = LensHandle(_Removal(self), is_permanent, level, hook)  # type: ignore[arg-type]
         self.fwd_hooks.insert(0 if prepend else len(self.fwd_hooks), handle)
@@ -100,6 +100,11 @@ class Point(HookPoint):
     def sizes(self) -> dict[str, int]:
         """The length of each of the tensor's dimensions after the batch, by name."""
         return self._dimensions("place", "unit", "dimension")
+
+    @property
+    def place_axes(self) -> dict[str, Axis]:
+        """Those of `axes` along which there is a vector at each entry: tokens or squares."""
+        return {name: axis for name, axis in self.axes.items() if axis.role == "place"}
 
     @property
     def places(self) -> dict[str, int]:

@@ -23,7 +23,7 @@ _ARCHITECTURES = (
 
 def check_supported(sae: SAE) -> None:
     """Refuse an SAE for which maialens would not give SAE-Lens's own result, whatever the batch."""
-    if not isinstance(sae, nn.Module):
+    if not hasattr(sae, "W_dec"):
         raise TypeError(f"{sae!r} is not an SAE. Load one with maialens.load_sae(folder).")
     cfg, kind = sae.cfg, type(sae)
     if hasattr(sae, "save_inference_model"):

@@ -14,7 +14,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from maialens.hooks.axes import units
+from maialens.hooks.axes import Axis, units
 from maialens.hooks.forward_pass import Action, shared_while_clean
 from maialens.hooks.kernels import is_plain_inference
 from maialens.hooks.point import Point
@@ -38,20 +38,16 @@ class Splice:
         if not self.pooled and reads.places != writes.places:
             raise ValueError(f"{reads.name} and {writes.name} differ in their tokens or squares.")
 
-        def point_for(kind: str, **axes: int) -> Point:
-            places = (
-                {} if self.pooled else {n: a for n, a in writes.axes.items() if a.role == "place"}
-            )
-            made = Point(**places, **(axes or {"feature": units(sae.cfg.d_sae)}))
-            made.name, made.may_see_ratings = (
-                f"{writes.name}.hook_sae_{kind}",
-                writes.may_see_ratings,
-            )
+        places = {} if self.pooled else writes.place_axes
+
+        def point_for(kind: str, **axes: int | Axis) -> Point:
+            made = Point(**places, **axes)
+            made.name = f"{writes.name}.hook_sae_{kind}"
             return made
 
         self.input = point_for("input", d_in=d_in)
-        self.pre_activations = point_for("acts_pre")
-        self.features = point_for("acts_post")
+        self.pre_activations = point_for("acts_pre", feature=units(sae.cfg.d_sae))
+        self.features = point_for("acts_post", feature=units(sae.cfg.d_sae))
         self.reconstruction = point_for("recons", d_in=d_out)
         self.error = point_for("error", d_in=d_out)
         self.output = point_for("output", d_in=d_out)

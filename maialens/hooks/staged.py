@@ -74,6 +74,10 @@ class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):
         """The names of the hook points that could stand in for the last of them, in order."""
         raise NotImplementedError
 
+    def example_inputs(self, n_positions: int) -> Inputs:
+        """Some ordinary positions, always the same, on which `maialens.verify` tries the model."""
+        raise NotImplementedError
+
     def setup(self) -> None:
         super().setup()
         has_entered = False

@@ -1,13 +1,16 @@
 """Users' numbers and flags as NumPy arrays. Everything that measures converts them here, once."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from torch import Tensor
 
-ArrayLike = np.ndarray | Tensor | pd.Series | pd.DataFrame | xr.DataArray | Sequence[object]
+ArrayLike: TypeAlias = (
+    np.ndarray | Tensor | pd.Series | pd.DataFrame | xr.DataArray | Sequence[object]
+)
 """An array, a tensor, a pandas column or frame, or a list. Rows go by order, not by an index."""
 
 

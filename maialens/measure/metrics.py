@@ -302,9 +302,9 @@ def _of_moves(
     return Metric(name, bind, given, narrow=narrow, limits=limits)
 
 
-def _sliceable(moves: MoveSets) -> MoveSets:
+def _sliceable(moves: Any) -> MoveSets:
     is_column = isinstance(moves, Iterable) and not isinstance(moves, str | np.ndarray | Tensor)
-    return list(moves) if is_column else moves  # type: ignore[arg-type]
+    return list(moves) if is_column else moves
 
 
 def _one_hot(indices: Int[Tensor, "*batch"], n_moves: int) -> Bool[Tensor, "*batch move"]:

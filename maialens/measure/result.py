@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,10 @@ from maialens.measure.arrays import ArrayLike, as_array, as_flags, as_floats
 
 Axes = Mapping[str, Iterable[Hashable]]
 """The names of a grid's axes, and the labels along each."""
-Games = ArrayLike | Sample
+Games: TypeAlias = ArrayLike | Sample
 """The positions that some numbers are about, or just an id for each one's game."""
 Limits = tuple[float, float]
+Label = TypeVar("Label", bound=Hashable)
 
 _BASELINES = ("unedited", "source")
 _WITH_EACH_NUMBER = (*_BASELINES, "gap", "counted")
@@ -76,8 +77,8 @@ class Result:
             raise ValueError(f"A result has its own {reserved.pop()!r}. Call the axis otherwise.")
         dims, given = ("position", *grid), as_array(values)
         coords: dict[str, Any] = grid | {"position": np.arange(len(game))}
-        for key, value in _about(game, with_fens="square" in grid).items():
-            coords[key] = ("position", value)
+        for key, column in _about(game, with_fens="square" in grid).items():
+            coords[key] = ("position", column)
         for key, value in baselines.items():
             baseline = as_array(value) if key == "counted" else as_floats(value)
             coords[key] = (dims[: baseline.ndim], baseline)
@@ -101,7 +102,7 @@ class Result:
         return cls.of(name, as_floats(parts) / scale, game, gap=as_floats(wholes) / scale)
 
     @staticmethod
-    def stack(axis: str, results: Mapping[Hashable, "Result"]) -> "Result":
+    def stack(axis: str, results: Mapping[Label, "Result"]) -> "Result":
         """Put results for the same positions side by side.
 
         Args:
@@ -154,7 +155,7 @@ class Result:
         """
         if "position" in labels:
             self._check_positions_stand_alone()
-            if np.ndim(labels["position"]) == 0 and not isinstance(labels["position"], slice):
+            if isinstance(labels["position"], int | np.integer):
                 labels["position"] = [labels["position"]]
         return self._with(self.data.sel(labels))
 
@@ -167,13 +168,12 @@ class Result:
         Returns:
             The result, undefined wherever the flag is false.
         """
-        is_labelled = isinstance(condition, xr.DataArray)
-        dims = condition.dims if is_labelled else ("position",)  # type: ignore[union-attr]
+        dims: tuple[Hashable, ...] = ("position",)
+        if isinstance(condition, xr.DataArray):
+            dims = xr.align(self.data, condition, join="exact")[1].dims
         if "position" in dims:
             self._check_positions_stand_alone()
         flags = xr.Variable(dims, as_flags(condition, "The condition"))
-        if is_labelled:
-            xr.align(self.data, condition, join="exact")  # type: ignore[type-var]
         return self._with(self.data.where(flags))
 
     def averaged(self, *axes: str) -> "Result":

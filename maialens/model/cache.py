@@ -62,7 +62,7 @@ class MaiaCache(Cache):
         in_stream = self._back_through(model.ln_final, at_pooled[:, None] / model.cfg.n_ctx)
         return in_stream if at is None else self._back_to(model.point(at), in_stream), bias
 
-    def logit_attrs(  # type: ignore[override]
+    def logit_attrs(
         self,
         residual_stack: Float[Tensor, "component *batch_and_token d_model"],
         tokens: Targets,
@@ -99,7 +99,7 @@ class MaiaCache(Cache):
         rows = batch_slice if has_batch_dim and self.has_batch_dim else 0
         return as_slice(rows).apply(attributions, dim=1)
 
-    def apply_ln_to_stack(  # type: ignore[override]
+    def apply_ln_to_stack(
         self, residual_stack: Tensor, layer: int | None = None, *args: Any, **options: Any
     ) -> Tensor:
         self._refuse_final_norm(layer)

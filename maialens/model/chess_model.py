@@ -12,6 +12,7 @@ from torch import Tensor
 from maialens.board.plies import move_names, mover_square
 from maialens.board.positions import Moves, Positions
 from maialens.board.ratings import Ratings
+from maialens.data import bundled_games
 from maialens.display import Figure, figure_of, html_of
 from maialens.files import PathLike
 from maialens.hooks.axes import Axis
@@ -198,6 +199,11 @@ class ChessModel(HookedModel[BatchT, OutputT]):
 
     def first_activation(self, batch: BatchT) -> Float[Tensor, "batch ..."]:
         return batch.planes.to(self.dtype)
+
+    def example_inputs(self, n_positions: int) -> Positions:
+        # Every seventh, so that both colours and many games are among them.
+        games = Positions.from_file(bundled_games(), max_positions=7 * n_positions, progress=False)
+        return games[::7]
 
     def direction_for_logits(self, weights: Float[Tensor, " move"]) -> Float[Tensor, " d_model"]:
         """The direction in the last residual stream that raises a weighted sum of the logits."""

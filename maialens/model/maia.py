@@ -76,7 +76,7 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], HookedTransformer):
         self.hook_skill_self = of_ratings(Point(d_skill=cfg.d_skill))
         self.hook_skill_opponent = of_ratings(Point(d_skill=cfg.d_skill))
         self.blocks = module_list(Block(cfg, SkillAttention(cfg)) for _ in range(cfg.n_layers))
-        self.ln_final = LayerNorm(cfg.d_model, **cfg.tokens)
+        self.ln_final = LayerNorm(cfg.d_model, affine=True, **cfg.tokens)
         self.hook_pooled = Point(d_model=cfg.d_model)
         self.ln_pooled = LayerNorm(cfg.d_model)
         self.policy_head = Linear(cfg.d_model, N_MOVES)

@@ -95,7 +95,7 @@ def features_in(runs: Runs, splice: Splice) -> Float[Tensor, "position feature"]
 def feature_indices(sae: SAE, features: Index) -> Int[Tensor, " n"]:
     """One feature, several, or each position's, as checked indices."""
     given = features.values if isinstance(features, Each) else features
-    array = as_array(given).ravel()  # type: ignore[arg-type]
+    array = as_array(given).ravel()
     if array.size and array.dtype.kind not in "iu":
         raise ValueError("Name features by their indices, as whole numbers.")
     if (outside := (array < 0) | (array >= sae.cfg.d_sae)).any():

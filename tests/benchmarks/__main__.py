@@ -12,8 +12,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import maialens as ml
-from maialens.hooks.kernels import has_bfloat16
-from maialens.hooks.reuse import Linear
+from maialens.hooks import kernels
 from maialens.text_files import read_lines
 from tests.benchmarks.jobs import Jobs
 from tests.benchmarks.timing import compare
@@ -37,7 +36,7 @@ TARGETS = {
 def lacking(name, args):
     if name == "reading" and not args.games.exists():
         return "needs --games, a Lichess PGN with clocks"
-    if name == "bf16" and not has_bfloat16(torch.device(args.device)):
+    if name == "bf16" and not kernels.has_bfloat16(torch.device(args.device)):
         return "needs hardware with bf16"
     return None
 
@@ -60,11 +59,11 @@ def limit(jobs):
         jobs.model(batch)
     seconds = fastest(lambda: jobs.model(batch).value)
     n = 2048 if jobs.device == "cpu" else 8192
-    layer = Linear(n, n, device=jobs.device).requires_grad_(False)
-    # The layer may use another library than `@` does. The limit is the faster one's.
-    product = min(
-        fastest(lambda: layer(layer.weight)), fastest(lambda: layer.weight @ layer.weight)
-    )
+    layer = torch.nn.Linear(n, n, device=jobs.device).requires_grad_(False)
+    # Our kernel may use another library than `@` does. The limit is the faster one's.
+    product = fastest(lambda: layer.weight @ layer.weight)
+    if jobs.device == "cpu":
+        product = min(product, fastest(lambda: kernels.linear(layer.weight, layer)))
     return (
         f"Forward: {len(batch) / seconds:,.0f} positions/s, doing "
         f"{own.get_total_flops() / seconds / 1e9:,.0f} GFLOP/s; "
@@ -108,7 +107,7 @@ def main():
     args = parser.parse_args()
 
     # The baselines get exact fp32 convolutions too, or the answers would not agree.
-    torch.backends.cudnn.conv.fp32_precision = "ieee"
+    torch.backends.cudnn.allow_tf32 = False
     jobs = Jobs(args.device, args.games, args.scale)
     print(f"torch {torch.__version__} on {args.device}, {torch.get_num_threads()} threads")
     print("| job | size | ours | baseline | ratio | target | our memory | baseline's |")

@@ -121,13 +121,13 @@ def shares_of_nothing(random, n_games):
 )
 def test_intervals_cover_and_tests_reject_at_their_stated_rates(simulate, n_games):
     random = np.random.default_rng(0)
-    results = [simulate(random, n_games) for _ in range(300)]
+    results = [simulate(random, n_games) for _ in range(600)]
     bounds = np.array([r.interval(r.axes, n_resamples=400).to_numpy() for r in results])
     missed = np.mean((bounds[:, 0] > 0) | (bounds[:, 1] < 0))
     rejected = np.mean([result.p_value() < 0.05 for result in results])
-    # Three standard errors of a rate of 5% in 300 trials are 3.8%.
-    assert 0.012 < missed < 0.088
-    assert 0.012 < rejected < 0.088
+    # Three standard errors of a rate of 5% in 600 trials are 2.7%.
+    assert 0.023 < missed < 0.077
+    assert 0.023 < rejected < 0.077
 
 
 def test_few_games_that_agree_prove_little_and_one_proves_nothing():

@@ -6,7 +6,7 @@ import chess
 import pytest
 import torch
 
-from maialens import HookedMaia, edits, load_model, patch_ratings, skill_sweep
+from maialens import HookedMaia, edits, load_model, skill_sweep
 from tests.conftest import tiny_model
 from tests.helpers import close, mirrored_move, shared_file
 
@@ -196,16 +196,6 @@ def test_the_folded_cnn_equals_the_plain_one_and_follows_edits(model, positions)
 def test_nan_never_becomes_a_move(model, positions):
     with pytest.raises(ValueError, match="NaN"):
         _ = model.run_with_hooks(positions, [edits.replace("pooled", torch.nan)]).top_move
-
-
-@pytest.mark.parametrize("device", ["cuda", "mps"])
-def test_accelerators_agree_with_the_cpu(model, positions, device):
-    if not getattr(torch, device).is_available():
-        pytest.skip(f"needs {device}")
-    moved = tiny_model().to(device)
-    assert moved(positions).probs.device.type == device
-    close(moved(positions).probs, model(positions).probs, 1e-3)
-    close(patch_ratings(moved, positions).values, patch_ratings(model, positions).values, 1e-2)
 
 
 def test_a_run_makes_no_tensor_on_another_device(positions):

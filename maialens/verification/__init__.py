@@ -1,0 +1,1 @@
+"""`maialens verify`: checks that a model gives the right numbers on the user's own machine."""
