@@ -62,11 +62,14 @@ class LayerNorm(nn.Module):
         out = self.without_hooks(x)
         if not (self.hook_scale.hooked or self.hook_normalized.hooked):
             return out
-        centred = x - x.mean(-1, keepdim=True)
+        centred = self.centred(x)
         scale = (centred.square().mean(-1, keepdim=True) + self.eps).sqrt()
         # Adding only the change keeps the output exact under a hook that just looks.
         change = self.hook_normalized(centred / self.hook_scale(scale)) - centred / scale
         return out + change * self.weight
+
+    def centred(self, x: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch d_model"]:
+        return x - x.mean(-1, keepdim=True)
 
     def without_hooks(self, x: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch d_model"]:
         return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)

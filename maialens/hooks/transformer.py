@@ -1,6 +1,6 @@
 """A pre-norm transformer block, with TransformerLens's classic hook points and weight names."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import torch
@@ -18,6 +18,7 @@ from maialens.hooks.staged import Stage
 
 Stream = Float[Tensor, "batch token d_model"]
 ByHead = Float[Tensor, "batch token head d_head"]
+Scores = Float[Tensor, "batch head query key"]
 HeadInputs = Mapping[str, Float[Tensor, "batch token head d_model"]]
 """For `"q"`, `"k"` or `"v"`: how hooks have changed the normalised stream that each head reads."""
 
@@ -53,6 +54,10 @@ def stream_point_by_head(cfg: Config) -> Point:
     return Point(**cfg.tokens, head=units(cfg.n_heads), d_model=cfg.d_model)
 
 
+def score_point(cfg: Config) -> Point:
+    return Point(head=units(cfg.n_heads), **attention_axes(*cfg.tokens.values()))
+
+
 def residual_streams(n_layers: int) -> list[str]:
     """The stream before the first block, and after each half of every block."""
     later = (f"blocks.{i}.hook_resid_{kind}" for i in range(n_layers) for kind in ("mid", "post"))
@@ -63,15 +68,16 @@ class Attention(nn.Module):
     def __init__(self, cfg: Config, *, bias: bool, causal: bool) -> None:
         super().__init__()
         self.n_heads, self.d_head, self.causal = cfg.n_heads, cfg.d_head, causal
-        d_heads, between_tokens = cfg.n_heads * cfg.d_head, attention_axes(*cfg.tokens.values())
+        d_heads = cfg.n_heads * cfg.d_head
         self.qkv = Linear(cfg.d_model, 3 * d_heads, bias=bias)
         self.define_queries(cfg)
         self.out = Linear(d_heads, cfg.d_model)
         self.hook_q = head_point(cfg)
         self.hook_k = head_point(cfg)
         self.hook_v = head_point(cfg)
-        self.hook_attn_scores = Point(head=units(cfg.n_heads), **between_tokens)
-        self.hook_pattern = Point(head=units(cfg.n_heads), **between_tokens)
+        self.define_scores(cfg)
+        self.hook_attn_scores = score_point(cfg)
+        self.hook_pattern = score_point(cfg)
         self.hook_z = head_point(cfg)
         self.hook_result = stream_point_by_head(cfg)
 
@@ -81,8 +87,14 @@ class Attention(nn.Module):
     def queries(self, from_stream: ByHead, context: Any) -> ByHead:
         return from_stream
 
+    def define_scores(self, cfg: Any) -> None:
+        """Where a subclass adds the layers and hook points that its `scores` use."""
+
+    def scores(self, from_queries: Scores, x: Stream, context: Any) -> Scores:
+        return from_queries
+
     def forward(self, x: Stream, context: Any = None, changes: Any = None) -> Stream:
-        """`context` goes to `queries`, and `changes` are `HeadInputs`."""
+        """`context` goes to `queries` and `scores`, and `changes` are `HeadInputs`."""
         projected = self.qkv(x).unflatten(-1, (3, self.n_heads, self.d_head))
         q, k, v = (
             part + einsum(changes[kind], weight, "b t head m, head m d -> b t head d")
@@ -92,7 +104,7 @@ class Attention(nn.Module):
         )
         q = self.hook_q(self.queries(q, context))
         q, k, v = (part.transpose(1, 2) for part in (q, self.hook_k(k), self.hook_v(v)))
-        scores = q @ k.mT * self.d_head**-0.5
+        scores = self.scores(q @ k.mT * self.d_head**-0.5, x, context)
         if self.causal:
             scores = scores + scores.new_full(scores.shape[-2:], -torch.inf).triu(1)
         pattern = self.hook_pattern(self.hook_attn_scores(scores).softmax(-1))
@@ -160,15 +172,16 @@ class Attention(nn.Module):
 
 
 class MLP(nn.Module):
-    def __init__(self, cfg: Config) -> None:
+    def __init__(self, cfg: Config, act_fn: Callable[[Tensor], Tensor] = F.gelu) -> None:
         super().__init__()
+        self.act_fn = act_fn
         self.up = Linear(cfg.d_model, cfg.d_mlp)
         self.hook_pre = Point(**cfg.tokens, neuron=units(cfg.d_mlp))
         self.hook_post = Point(**cfg.tokens, neuron=units(cfg.d_mlp))
         self.down = Linear(cfg.d_mlp, cfg.d_model)
 
     def forward(self, x: Stream) -> Stream:
-        return self.down(self.hook_post(F.gelu(self.hook_pre(self.up(x)))))
+        return self.down(self.hook_post(self.act_fn(self.hook_pre(self.up(x)))))
 
     @property
     def W_in(self) -> Float[Tensor, "d_model neuron"]:
@@ -219,7 +232,7 @@ class Block(nn.Module):
         """`context` goes to the attention's `queries`."""
 
         def attend(x: Stream) -> Stream:
-            changes = self._changes_by_head(x)
+            changes = self._changes_by_head(x, self.ln1.without_hooks)
             return x + self.hook_attn_out(self.attn(self.ln1(x), context, changes))
 
         return [
@@ -230,11 +243,11 @@ class Block(nn.Module):
             self.hook_resid_post,
         ]
 
-    def _changes_by_head(self, x: Stream) -> HeadInputs:
+    def _changes_by_head(self, x: Stream, norm: Callable[[Tensor], Tensor]) -> HeadInputs:
         points = self.head_inputs.items()
         hooked = {kind: p for kind, p in points if p.hooked or self.hook_attn_in.hooked}
         if not hooked:
             return {}
-        norm, copies = self.ln1.without_hooks, x[:, :, None].expand(-1, -1, self.attn.n_heads, -1)
+        copies = x[:, :, None].expand(-1, -1, self.attn.n_heads, -1)
         for_all = self.hook_attn_in(copies)
         return {kind: norm(point(for_all)) - norm(copies) for kind, point in hooked.items()}
