@@ -22,10 +22,46 @@ Targets = Moves | int | Int[Tensor, "*batch"]
 """Moves in any notation, or their policy indices: one for all positions, or one for each."""
 
 
-class MaiaCache(Cache):
-    """TransformerLens's `ActivationCache`, with logit attribution that is exact for Maia-2."""
+class ChessCache(Cache):
+    """The steps of logit attribution that all chess transformers share."""
 
     batch: ChessBatch
+
+    def _back_through(self, norm: LayerNorm, direction: Tensor) -> Tensor:
+        return norm.centred(direction * norm.w) / self._on_every_token(norm.hook_scale).to(
+            direction
+        )
+
+    def _on_every_token(self, point: Point) -> Tensor:
+        if (activation := self._batched(point.name)).shape[1:] != tuple(point.sizes.values()):
+            raise ValueError("Logits depend on every token: make the cache without pos_slice.")
+        return activation
+
+    def _back_to(self, point: Point, direction: Stream) -> Float[Tensor, "batch token ..."]:
+        if point in (self.model.hook_embed, getattr(self.model, "hook_pos_embed", None)):
+            return direction
+        for block in self.model.blocks:
+            streams = (block.hook_resid_pre, block.hook_resid_mid, block.hook_resid_post)
+            if point in (*streams, block.hook_attn_out, block.hook_mlp_out):
+                return direction
+            if point is block.attn.hook_result:
+                return direction[:, :, None].expand(-1, -1, block.attn.n_heads, -1)
+            if point is block.attn.hook_z:
+                return einsum(direction, block.attn.W_O, "b t m, head d m -> b t head d")
+            if point is block.mlp.hook_post:
+                return direction @ block.mlp.W_out.T
+        raise ValueError(
+            f"{point.name} does not write directly to the stream. Use attribution_patch or ablate."
+        )
+
+    def _indices(self, moves: Targets) -> Int[Tensor, " batch"]:
+        if not isinstance(moves, int | np.integer | Tensor):
+            moves = torch.from_numpy(self.batch.positions.move_indices(moves))
+        return torch.as_tensor(moves, device=self.model.device).expand(len(self.batch))
+
+
+class MaiaCache(ChessCache):
+    """TransformerLens's `ActivationCache`, with logit attribution that is exact for Maia-2."""
 
     @classmethod
     def needed_for_logits(cls, model: Any) -> list[str]:
@@ -116,32 +152,3 @@ class MaiaCache(Cache):
                 "apply_ln=True followed by @ W_U would not give logits. Leave out apply_ln and "
                 "use cache.logit_attrs(stack, moves), or cache.logit_lens() for whole streams."
             )
-
-    def _back_through(self, norm: LayerNorm, direction: Tensor) -> Tensor:
-        gained = direction * norm.w
-        scale = self._batched(norm.hook_scale.name).to(gained)
-        if scale.shape[1:] != tuple(norm.hook_scale.sizes.values()):
-            raise ValueError("Logits depend on every token: make the cache without pos_slice.")
-        return (gained - gained.mean(-1, keepdim=True)) / scale
-
-    def _back_to(self, point: Point, direction: Stream) -> Float[Tensor, "batch token ..."]:
-        if point in (self.model.hook_embed, self.model.hook_pos_embed):
-            return direction
-        for block in self.model.blocks:
-            streams = (block.hook_resid_pre, block.hook_resid_mid, block.hook_resid_post)
-            if point in (*streams, block.hook_attn_out, block.hook_mlp_out):
-                return direction
-            if point is block.attn.hook_result:
-                return direction[:, :, None].expand(-1, -1, block.attn.n_heads, -1)
-            if point is block.attn.hook_z:
-                return einsum(direction, block.attn.W_O, "b t m, head d m -> b t head d")
-            if point is block.mlp.hook_post:
-                return direction @ block.mlp.W_out.T
-        raise ValueError(
-            f"{point.name} does not write directly to the stream. Use attribution_patch or ablate."
-        )
-
-    def _indices(self, moves: Targets) -> Int[Tensor, " batch"]:
-        if not isinstance(moves, int | np.integer | Tensor):
-            moves = torch.from_numpy(self.batch.positions.move_indices(moves))
-        return torch.as_tensor(moves, device=self.model.device).expand(len(self.batch))
