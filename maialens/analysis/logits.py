@@ -84,12 +84,14 @@ def logit_attribution(
             return _for_features(splices[point], direction) if point in splices else direction
 
         direction, bias = cache.logit_direction(move, other)
-        from_stream = (cache.final_stream * direction).flatten(1).sum(1)
-        _check_linear(runs.clean.policy_logits, move, other, from_stream + bias)
+        logit = (cache.final_stream * direction).flatten(1).sum(1) + bias
+        _check_linear(runs.clean.policy_logits, move, other, logit)
         parts = grid.reduce({p: found[p] * direction_at(p) for p in grid.points}, runs.batch)
         if by != "component":
             return parts
-        by_hooks = [from_stream.cpu() - parts.sum(1)] * is_hooked
+        # Seen from the embedding, since norms within the stream add biases too.
+        _, bias = cache.logit_direction(move, other, grid.points[0].name)
+        by_hooks = [(logit - bias).cpu() - parts.sum(1)] * is_hooked
         return torch.column_stack([parts, bias.cpu(), *by_hooks])
 
     name = "logit" if against is None else "logit difference"
