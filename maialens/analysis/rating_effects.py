@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from einops import einsum
 from torch import Tensor
 
 from maialens.analysis.grid import Grid, Over, Where
@@ -10,36 +9,41 @@ from maialens.analysis.ratings import ALL_LEVELS, at_level, rated_batch
 from maialens.analysis.sweeps import Model
 from maialens.hooks.contract import Inputs
 from maialens.hooks.runs import Runs, by_chunk
+from maialens.hooks.transformer import Attention
 from maialens.measure.result import Result
 
 
 def attention_by_source(model: Model, positions: Inputs) -> Result:
-    """Split the attention scores, before the softmax, into the board's part and the rating's.
+    """Split the attention scores, before the softmax, into the parts that sum to `hook_attn_scores`.
 
-    The two parts sum to `hook_attn_scores`. In layer 1, the board's part has already been shaped
-    by what the rating did in layer 0.
+    Maia-2's are `"board"` and `"rating"`. In its layer 1, the board's part has already been shaped
+    by what the rating did in layer 0. Maia-3's and Leela's are `"content"` and `"geometry"`.
 
     Args:
-        model: A model whose queries have a part from the ratings, as Maia-2's do.
+        model: A model whose attention scores have such parts.
         positions: The positions to run.
 
     Returns:
-        The scores by `part` (`"board"` or `"rating"`), `layer`, `head`, `query` and `key`.
+        The scores by `part`, `layer`, `head`, `query` and `key`.
 
     >>> attention_by_source(model, positions).axes
     ('part', 'layer', 'head', 'query', 'key')
     """
     call, batch = model.new_call(), model.to_tokens(positions)
-    layers, parts = range(max(1, model.cfg.n_layers)), {"board": "q_board", "rating": "q_skill"}
-    by_kind = [[call.point((kind, i)) for i in layers] for kind in ("k", *parts.values())]
+    layers = [module for module in model.modules() if isinstance(module, Attention)]
+    if not layers or not (parts := list(layers[0].sources)):
+        raise ValueError(f"There is no attention in {model.name} whose scores are a sum of parts.")
+    needed = {point for layer in layers for points in layer.sources.values() for point in points}
 
     def work(runs: Runs) -> Tensor:
-        found = runs.activations([point for points in by_kind for point in points])
-        keys, *queries = (torch.stack([found[point] for point in points]) for points in by_kind)
-        scores = einsum(
-            torch.stack(queries), keys, "s l b q head d, l b k head d -> b s l head q k"
-        )
-        return scores / keys.shape[-1] ** 0.5
+        found = runs.activations(list(needed))
+
+        def scores(part: str, layer: Attention) -> Tensor:
+            as_seen = layer.scores_from(*(found[point] for point in layer.sources[part]))
+            return runs.batch.on_real_board(as_seen, layer.hook_attn_scores)
+
+        by_part = [torch.stack([scores(part, layer) for layer in layers], 1) for part in parts]
+        return torch.stack(by_part, 1)
 
     axes = Grid(call, batch, "attn_scores", ("head", "query", "key")).axes
     return Result.of("attention score", by_chunk(call, batch, work), batch, {"part": parts, **axes})

@@ -93,6 +93,14 @@ class Attention(nn.Module):
     def scores(self, from_queries: Scores, x: Stream, context: Any) -> Scores:
         return from_queries
 
+    @property
+    def sources(self) -> Mapping[str, tuple[Point, ...]]:
+        """If the scores are a sum of named parts: the hook points that `scores_from` reads for each."""
+        return {}
+
+    def scores_from(self, *activations: Tensor) -> Scores:
+        raise NotImplementedError
+
     def forward(self, x: Stream, context: Any = None, changes: Any = None) -> Stream:
         """`context` goes to `queries` and `scores`, and `changes` are `HeadInputs`."""
         projected = self.qkv(x).unflatten(-1, (3, self.n_heads, self.d_head))
