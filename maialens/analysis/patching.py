@@ -116,7 +116,7 @@ def patch(
 def patch_ratings(
     model: Model,
     positions: Inputs,
-    hook: Where = "q_skill",
+    hook: Where = None,
     over: Over = None,
     metric: MetricLike = None,
     *,
@@ -132,7 +132,8 @@ def patch_ratings(
     Args:
         model: The model.
         positions: The boards. Their own ratings are not used.
-        hook: Which activations, as for `patch`.
+        hook: Which activations, as for `patch`. By default each head's `q_skill` in Maia-2, and
+            its `z` in a model whose ratings enter before the heads, such as Maia-3.
         over: The axes that get a cell for each label, as for `patch`.
         metric: What to measure. By default, the log-odds of the top move at `clean_elo`.
         clean_elo: The rating of both players in the clean run.
@@ -148,4 +149,5 @@ def patch_ratings(
     """
     clean = rated_batch(model, positions, clean_elo)
     pair = Pair(clean, rated_batch(model, clean, corrupt_elo), direction, True)
+    hook = model.rating_carriers if hook is None else hook
     return pair.patch(Grid(model.new_call(), clean, hook, over, groups), metric)

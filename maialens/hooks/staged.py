@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Generic, Literal, Self, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -53,6 +53,8 @@ class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):
     fast_paths: bool = True
     """Set this to `False` to run only plain torch operations, and each edit in a whole forward
     pass of its own. The results are the same up to rounding."""
+    rating_carriers: ClassVar[str] = "z"
+    """The kind of hook point that `patch_ratings` goes over by default."""
 
     def to_tokens(self, inputs: Inputs, *args: Any, **options: Any) -> BatchT:
         """The inputs, encoded and on the model's device. A batch passes through."""

@@ -60,6 +60,7 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], HookedTransformer):
     names: ClassVar[tuple[str, ...]] = checkpoints.NAMES
     batch_type = MaiaBatch
     cache_type = MaiaCache
+    rating_carriers = "q_skill"
 
     def __init__(self, cfg: MaiaConfig) -> None:
         super().__init__()
