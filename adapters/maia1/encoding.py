@@ -2,7 +2,8 @@
 
 import chess
 import numpy as np
-from jaxtyping import Int, UInt8
+from jaxtyping import Bool, Int, UInt8
+from torch import Tensor
 
 from maialens.board import vocabulary
 from maialens.board.bitboards import NONE, SQUARE, unpack
@@ -32,6 +33,11 @@ def planes(positions: Positions) -> UInt8[np.ndarray, "position 112 8 8"]:
     ).astype(np.uint8)
     squares = [unpack(np.hstack(sets)).view(np.uint8), constants[..., None].repeat(64, axis=-1)]
     return np.hstack(squares).reshape(-1, N_PLANES, 8, 8)
+
+
+def king_at_home(planes: UInt8[Tensor, "batch 112 8 8"]) -> Bool[Tensor, " batch"]:
+    """Whether the mover's king is on its first square, so that e1g1 and e1c1 would be castling."""
+    return planes[:, chess.KING - 1, 0, chess.square_file(chess.E1)].bool()
 
 
 def _policy_place(move: chess.Move) -> int:

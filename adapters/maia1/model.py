@@ -5,9 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import ClassVar, Self
 
-import chess
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from torch import Tensor, nn
 
 from maialens.board.positions import Positions
@@ -19,17 +18,16 @@ from maialens.hooks.point import Point
 from maialens.hooks.staged import Stage, default_device
 from maialens.model.chess_model import (
     RANKS_AND_FILES,
-    ChessBatch,
     ChessModel,
     ChessOutput,
     board_point,
 )
 from maialens.model.weight_files import name_of
+from maialens_adapters.history import HistoryBatch
 from maialens_adapters.maia1 import encoding, released
 from maialens_adapters.maia1.weights import read_weights
 
 Features = Float[Tensor, "batch channel 8 8"]
-_MY_KING = 5
 
 
 @dataclass(frozen=True)
@@ -39,27 +37,6 @@ class Maia1Config:
     d_squeeze: int = 8
     n_layers: ClassVar[int] = 0
     """It has no transformer blocks."""
-
-
-class Maia1Batch(ChessBatch):
-    @property
-    def piece_inputs(self) -> Bool[Tensor, "batch plane 8 8"]:
-        """A piece shows on earlier boards too, for as long as it has stood on its square."""
-        pieces = torch.zeros_like(self.planes, dtype=torch.bool)
-        standing = self.planes[:, :12].bool()
-        for first in range(0, 8 * 13, 13):
-            standing = standing & self.planes[:, first : first + 12].bool()
-            pieces[:, first : first + 12] = standing
-        return pieces
-
-    def check_comparable(self, other: Self) -> None:
-        super().check_comparable(other)
-        ours, theirs = (batch.positions.history(1)[2] for batch in (self, other))
-        if (ours != theirs).any():
-            raise ValueError(
-                "One board of a pair has its history and the other has none, and Maia-1 would be "
-                "patched with that difference too. Use positions.without_history()."
-            )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,12 +90,12 @@ class Trunk(nn.Module):
         return [self.stem, torch.relu, self.hook_stem, *blocks, self.hook_out]
 
 
-class HookedMaia1(ChessModel[Maia1Batch, Maia1Output]):
+class HookedMaia1(ChessModel[HistoryBatch, Maia1Output]):
     """One Maia-1 network. It reads a position's history, if any, and never its ratings."""
 
     names: ClassVar[tuple[str, ...]] = tuple(released.SHA256)
     endings: ClassVar[tuple[str, ...]] = (".pb.gz",)
-    batch_type = Maia1Batch
+    batch_type = HistoryBatch
     default_elo = 1500
     policy_places: Tensor
 
@@ -184,20 +161,20 @@ class HookedMaia1(ChessModel[Maia1Batch, Maia1Output]):
         blocks = range(self.cfg.n_cnn_blocks)
         return ["cnn.hook_stem", *(f"cnn.blocks.{block}.hook_resid_post" for block in blocks)]
 
-    def encode(self, positions: Positions) -> Maia1Batch:
-        return Maia1Batch(
+    def encode(self, positions: Positions) -> HistoryBatch:
+        return HistoryBatch(
             legal=self._tensor(positions.legal_mask()),
             positions=positions,
             planes=self._tensor(encoding.planes(positions)),
         )
 
-    def stages(self, batch: Maia1Batch) -> list[Stage]:
+    def stages(self, batch: HistoryBatch) -> list[Stage]:
         return [self.hook_board, *self.cnn.stages(), partial(self._heads, batch)]
 
-    def _heads(self, batch: Maia1Batch, x: Features) -> Maia1Output:
+    def _heads(self, batch: HistoryBatch, x: Features) -> Maia1Output:
         policy = self.policy_head(self.hook_policy_hidden(self.policy_hidden(x).relu())).flatten(1)
         logits = policy.index_select(1, self.policy_places)
-        king_at_home = batch.planes[:, _MY_KING, 0, chess.square_file(chess.E1)].bool()
+        king_at_home = encoding.king_at_home(batch.planes)
         for move, place in encoding.CASTLING_PLACES.items():
             logits[:, move] = policy[:, place].where(king_at_home, logits[:, move])
         hidden = self.value_hidden(self.value_conv(x).relu().flatten(1)).relu()
