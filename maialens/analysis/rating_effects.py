@@ -14,7 +14,7 @@ from maialens.measure.result import Result
 
 
 def attention_by_source(model: Model, positions: Inputs) -> Result:
-    """Split the attention scores, before the softmax, into the parts that sum to `hook_attn_scores`.
+    """Split the attention scores, before the softmax, into parts that sum to `hook_attn_scores`.
 
     Maia-2's are `"board"` and `"rating"`. In its layer 1, the board's part has already been shaped
     by what the rating did in layer 0. Maia-3's and Leela's are `"content"` and `"geometry"`.

@@ -95,10 +95,11 @@ class Attention(nn.Module):
 
     @property
     def sources(self) -> Mapping[str, tuple[Point, ...]]:
-        """If the scores are a sum of named parts: the hook points that `scores_from` reads for each."""
+        """For each named part of the scores, if any, the hook points that `scores_from` reads."""
         return {}
 
     def scores_from(self, *activations: Tensor) -> Scores:
+        """One part of the scores, from the activations at its `sources`."""
         raise NotImplementedError
 
     def forward(self, x: Stream, context: Any = None, changes: Any = None) -> Stream:
