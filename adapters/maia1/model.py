@@ -23,6 +23,7 @@ from maialens.model.chess_model import (
     board_point,
 )
 from maialens.model.weight_files import name_of
+from maialens_adapters import lc0_files
 from maialens_adapters.history import HistoryBatch
 from maialens_adapters.maia1 import encoding, released
 from maialens_adapters.maia1.weights import read_weights
@@ -94,7 +95,6 @@ class HookedMaia1(ChessModel[HistoryBatch, Maia1Output]):
     """One Maia-1 network. It reads a position's history, if any, and never its ratings."""
 
     names: ClassVar[tuple[str, ...]] = tuple(released.SHA256)
-    endings: ClassVar[tuple[str, ...]] = (".pb.gz",)
     batch_type = HistoryBatch
     default_elo = 1500
     policy_places: Tensor
@@ -155,6 +155,18 @@ class HookedMaia1(ChessModel[HistoryBatch, Maia1Output]):
         )
         model.name = name_of(path, released.SHA256)
         return model.to(default_device(device))
+
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        """Tell a network that may be a Maia-1 by its contents.
+
+        Args:
+            path: A file or a folder.
+
+        Returns:
+            Whether it is one of lc0's files, and has no attention layers.
+        """
+        return lc0_files.is_gzipped(path) and not lc0_files.read_net(path).weights.encoders
 
     @property
     def residual_streams(self) -> list[str]:

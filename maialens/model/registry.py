@@ -1,4 +1,7 @@
-"""Any model by name. Adapters announce themselves through the `maialens.models` entry point."""
+"""Any model by name. Adapters announce themselves through the `maialens.models` entry point.
+
+An adapter's class has `names` and `from_pretrained`, and may claim files with `recognises(path)`.
+"""
 
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -15,8 +18,9 @@ def load_model(name: PathLike, device: str | torch.device | None = None) -> Hook
     """Load a model of any kind that maialens or an adapter knows.
 
     Args:
-        name: `"mini"`, `"rapid"`, `"blitz"`, an adapter's name such as `"maia-1500"`, or a path.
-            A file or a folder is taken for Maia-2's, unless its ending is another model's.
+        name: `"mini"`, `"rapid"`, `"blitz"`, an adapter's name such as `"maia-1500"` or
+            `"maia3-5m"`, or a path. A file is known by its contents: Maia-1, Maia-2, Maia-3 or one
+            of Leela's attention networks.
         device: Where the model runs. By default CUDA if there is one, else the CPU.
 
     Returns:
@@ -28,9 +32,10 @@ def load_model(name: PathLike, device: str | torch.device | None = None) -> Hook
     """
     kinds = [HookedMaia, *(entry.load() for entry in entry_points(group="maialens.models"))]
     for kind in kinds:
-        if name in kind.names or str(name).endswith(getattr(kind, "endings", ())):
+        if name in kind.names:
             return kind.from_pretrained(name, device=device)
-    if Path(name).expanduser().exists():
-        return HookedMaia.from_pretrained(name, device)
+    if (path := Path(name).expanduser()).exists():
+        claims = (kind for kind in kinds if hasattr(kind, "recognises") and kind.recognises(path))
+        return next(claims, HookedMaia).from_pretrained(path, device=device)
     known = ", ".join(known for kind in kinds for known in kind.names)
     raise ValueError(f"There is no model or file {name!r}. The models are: {known}.")
