@@ -38,8 +38,8 @@ lint: .venv/.installed-dev
 	$(INSTALL) --editable .
 	touch $@
 
-# The official package is the tests' oracle. Its own pins would downgrade torch and chess.
+# The official packages are the tests' oracles. Their own pins would downgrade torch and chess.
 .venv/.installed-dev: .venv/.installed
 	$(INSTALL) --editable ".[dev]"
-	$(INSTALL) --no-deps maia2
+	$(INSTALL) --no-deps maia2 maia3-runtime==0.1.0
 	touch $@

@@ -119,6 +119,14 @@ class HookedLeela(SquareTransformer[HistoryBatch, LeelaOutput]):
         return lc0_files.is_gzipped(path) and bool(lc0_files.read_net(path).weights.encoders)
 
     def encode(self, positions: Positions) -> HistoryBatch:
+        """Turn positions into the network's input.
+
+        Args:
+            positions: The positions, with whatever history they have.
+
+        Returns:
+            A batch on the model's device.
+        """
         return HistoryBatch(
             legal=self._tensor(positions.legal_mask()),
             positions=positions,

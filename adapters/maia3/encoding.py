@@ -41,7 +41,7 @@ class Maia3Batch(HistoryBatch):
 def boards(
     positions: Positions,
 ) -> tuple[Bool[np.ndarray, "position 96 8 8"], Bool[np.ndarray, "position board"]]:
-    """A batch's `planes` and `turned`. A short history goes on with copies of its earliest board."""
+    """A batch's `planes` and `turned`. A short history repeats its earliest board."""
     earlier, _, known = zip(*map(positions.history, range(N_BOARDS)), strict=True)
     plies_ago = np.column_stack(known).cumsum(1) - 1
     planes = unpack(np.hstack([board.pieces for board in earlier]))

@@ -130,6 +130,14 @@ class HookedMaia3(SquareTransformer[Maia3Batch, Maia3Output]):
         return weight_files.write(self._official_state(), folder)
 
     def encode(self, positions: Positions) -> Maia3Batch:
+        """Turn positions into the network's input.
+
+        Args:
+            positions: The positions, with whatever history they have.
+
+        Returns:
+            A batch on the model's device.
+        """
         planes, turned = encoding.boards(positions)
         return Maia3Batch(
             legal=self._tensor(positions.legal_mask()),
@@ -141,6 +149,15 @@ class HookedMaia3(SquareTransformer[Maia3Batch, Maia3Output]):
         )
 
     def rerated(self, batch: Maia3Batch, positions: Positions) -> Maia3Batch:
+        """Give a batch other ratings, without encoding its boards again.
+
+        Args:
+            batch: The encoded positions.
+            positions: The same boards, at the new ratings.
+
+        Returns:
+            A batch of those.
+        """
         return replace(batch, positions=positions, elos=self._elos(positions))
 
     def _elos(self, positions: Positions) -> Float[Tensor, "batch 2"]:

@@ -49,6 +49,14 @@ class PostNormCache(ChessCache):
 
     @classmethod
     def needed_for_logits(cls, model: Any) -> list[str]:
+        """Name the hook points that `logit_direction` reads.
+
+        Args:
+            model: The model.
+
+        Returns:
+            The last stream, and the scale of every norm on the way to the policy.
+        """
         return ["hook_final", *(norm.hook_scale.name for norm in _norms(model))]
 
     @property

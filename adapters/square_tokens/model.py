@@ -45,6 +45,8 @@ class SquareTransformer(ChessModel[BatchT, OutputT], HookedTransformer):
     """A subclass defines its embedding, calls `_define_blocks`, and then defines its heads."""
 
     cache_type = PostNormCache
+    # An analysis keeps every stream of a chunk, and each has 64 vectors for a position.
+    batch_size = 64
     hook_board: Point
     ln_final: LayerNorm | None
     policy: PolicyHead
@@ -68,6 +70,14 @@ class SquareTransformer(ChessModel[BatchT, OutputT], HookedTransformer):
         return residual_streams(self._cfg.n_layers)
 
     def stages(self, batch: BatchT) -> list[Stage]:
+        """List the steps of the forward pass.
+
+        Args:
+            batch: The encoded positions.
+
+        Returns:
+            The hook points at which a run can stop and resume, and the work between them.
+        """
         return [
             self.hook_board,
             # Under bf16 too, the stream itself stays in the weights' type.
@@ -91,17 +101,28 @@ class SquareTransformer(ChessModel[BatchT, OutputT], HookedTransformer):
     @property
     def W_U(self) -> NoReturn:
         """Not available, since the policy head is bilinear."""
-        return self.tokens_to_residual_directions(None)
+        self.tokens_to_residual_directions(None)
 
     b_U = W_U
 
     def tokens_to_residual_directions(self, tokens: object) -> NoReturn:
+        """Refuse, since a move has no one direction.
+
+        Args:
+            tokens: The moves, which are not used.
+        """
         raise ValueError(
             f"In {self.name}, a logit is the product of two squares' vectors, so a move's "
             "direction depends on the position. Use cache.logit_direction or logit_attribution."
         )
 
     def accumulated_bias(self, *args: object, **options: object) -> NoReturn:
+        """Refuse, since the norms rescale each bias differently in every position.
+
+        Args:
+            *args: Those of TransformerLens's method, which are not used.
+            **options: The same, by name.
+        """
         raise ValueError(
             f"{self.name} normalises its stream after every layer, so biases do not add up. Use "
             "logit_attribution."

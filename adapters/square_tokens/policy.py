@@ -38,7 +38,8 @@ class PolicyHead(nn.Module):
         """Each row of `promotion_mix` makes the term for a queen, rook, bishop or knight from the
         promotion layer's outputs. `hidden` is the width and activation of a first layer, if any."""
         super().__init__()
-        width, self.act_fn = hidden or (cfg.d_model, nn.Identity())
+        width = hidden[0] if hidden else cfg.d_model
+        self.act_fn: Activation = hidden[1] if hidden else nn.Identity()
         self.scale = cfg.d_policy**-0.5
         self.hidden = nn.Linear(cfg.d_model, width) if hidden else None
         self.from_square = nn.Linear(width, cfg.d_policy, bias)
