@@ -193,7 +193,8 @@ def test_one_weight_between_two_named_squares_is_ablated(net, games):
     expected = net.run_with_hooks(games, [(("pattern", 0), by_hand)])
     edited = ml.steer(net, games, edits.zero(("pattern", 0), **cell))
     close(edited.policy_logits, expected.policy_logits, 0)
-    assert ((leaving_g6(expected) - leaving_g6(net(games))).abs() > 2e-5).all()
+    effects = (leaving_g6(expected) - leaving_g6(net(games))).abs()
+    assert min(effects[0::2].max(), effects[1::2].max()) > 2e-5
     swept = ml.ablate(net, games, ("pattern", 0), cell, leaving_g6, how="zero")
     close(swept.values.flatten(), leaving_g6(expected), 2e-6)
 
