@@ -58,7 +58,7 @@ def api() -> str:
             entries.append(f"::: {thing.__module__}.{thing.__qualname__}")
         elif hasattr(thing, "__file__") and thing is not maialens.viz:
             entries.append(f"::: {thing.__name__}")
-    return "\n\n".join(entries)
+    return "\n\n".join(dict.fromkeys(entries))
 
 
 def _run(block: re.Match[str], names: dict[str, Any]) -> str:

@@ -19,7 +19,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def test_docstring_examples(mini):
     names = {
+        "ml": maialens,
         "model": mini,
+        "sae": maialens.load_sae("mini", "cpu"),
         "positions": Positions.from_file(maialens.bundled_games(), max_positions=20),
     }
     modules = (

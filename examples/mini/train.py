@@ -17,8 +17,9 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from examples.mini.scaffold import Scaffold
+from examples.mini.targets import aux_targets
 from maialens.board.bitboards import Bitboards
-from maialens.board.encoding import aux_targets, planes
+from maialens.board.encoding import planes
 from maialens.board.positions import Positions
 from maialens.board.ratings import N_LEVELS
 from maialens.board.vocabulary import N_MOVES

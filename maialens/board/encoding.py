@@ -1,12 +1,11 @@
-"""Maia-2's input planes and auxiliary targets."""
+"""Maia-2's input planes, and the size of its auxiliary head."""
 
 import chess
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool
 
 from maialens.board import vocabulary
 from maialens.board.bitboards import NONE, SQUARE, Bitboards, unpack
-from maialens.board.legal import legal_mask
 
 N_PLANES = 18
 N_AUX = 6 + 6 + 1 + 64 + 64 + vocabulary.N_MOVES
@@ -24,23 +23,3 @@ def planes(boards: Bitboards) -> Bool[np.ndarray, "position 18 8 8"]:
         ]
     )
     return unpack(sets).reshape(-1, N_PLANES, 8, 8)
-
-
-def aux_targets(
-    boards: Bitboards, move: Int[np.ndarray, " position"]
-) -> Bool[np.ndarray, "position aux"]:
-    """What the auxiliary head predicts of a move: pieces moved and captured, check, squares left
-    and reached (two each in castling), and the legal moves."""
-    after = boards.after(move)
-    left, reached = boards.mine & ~after.mine, after.mine & ~boards.mine
-    captured = boards.theirs & ~after.theirs
-    return np.column_stack(
-        [
-            (boards.by_type & left != 0).T,
-            (boards.by_type & captured != 0).T,
-            after.flipped().in_check(),
-            unpack(left),
-            unpack(reached),
-            legal_mask(boards),
-        ]
-    )

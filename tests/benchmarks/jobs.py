@@ -18,7 +18,8 @@ from sklearn.metrics import roc_auc_score
 from transformer_lens import patching
 
 import maialens as ml
-from maialens.board.encoding import aux_targets, planes
+from examples.mini.targets import aux_targets
+from maialens.board.encoding import planes
 from maialens.text_files import read_lines
 from tests.benchmarks.timing import Job
 from tests.helpers import close, official_network

@@ -2,10 +2,11 @@ import chess
 import numpy as np
 import pytest
 
+from examples.mini.targets import aux_targets
 from maialens import Positions
 from maialens.board import plies
 from maialens.board.bitboards import Bitboards
-from maialens.board.encoding import aux_targets, planes
+from maialens.board.encoding import planes
 from maialens.board.legal import legal_mask
 from maialens.board.ratings import elo_to_level
 from maialens.board.vocabulary import MOVES
