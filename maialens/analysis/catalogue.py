@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
 
-from maialens.analysis.ratings import ALL_LEVELS, at_level
+from maialens.analysis.ratings import ALL_LEVELS, at_elo
 from maialens.analysis.steering import scale_feature
 from maialens.analysis.sweeps import Model
 from maialens.board import concepts
 from maialens.board.positions import Positions
+from maialens.board.ratings import LEVEL_ELOS
 from maialens.board.vocabulary import MOVES
 from maialens.display import html_of
 from maialens.files import PathLike
@@ -164,7 +165,7 @@ def _means_by_level(call: Call, splice: Splice, batch: Any) -> Float[np.ndarray,
     sample = batch[np.sort(np.random.default_rng(0).permutation(len(batch))[:N_FOR_LEVELS])]
     sums = np.zeros((len(ALL_LEVELS), splice.sae.cfg.d_sae))
     for runs in each_chunk(call, sample):
-        by_level = (at_level(runs, i) for i in ALL_LEVELS) if call.model.takes_ratings else [runs]
+        by_level = (at_elo(runs, elo) for elo in LEVEL_ELOS) if call.model.takes_ratings else [runs]
         sums += [features_in(rerated, splice).sum(0).tolist() for rerated in by_level]
     return sums / len(sample)
 

@@ -5,8 +5,9 @@ import torch
 from torch import Tensor
 
 from maialens.analysis.grid import Grid, Over, Where
-from maialens.analysis.ratings import ALL_LEVELS, at_level, rated_batch
+from maialens.analysis.ratings import ALL_LEVELS, at_elo, rated_batch
 from maialens.analysis.sweeps import Model
+from maialens.board.ratings import LEVEL_ELOS
 from maialens.hooks.contract import Inputs
 from maialens.hooks.runs import Runs, by_chunk
 from maialens.hooks.transformer import Attention
@@ -72,8 +73,8 @@ def rating_slopes(
 
     def work(runs: Runs) -> Tensor:
         slopes = torch.zeros(())
-        for level, weight in zip(ALL_LEVELS, centred / (centred @ centred), strict=True):
-            found = at_level(runs, level).activations(grid.points)
+        for elo, weight in zip(LEVEL_ELOS, centred / (centred @ centred), strict=True):
+            found = at_elo(runs, elo).activations(grid.points)
             slopes = slopes + float(weight) * grid.reduce(found, runs.batch, torch.mean)
         return slopes
 

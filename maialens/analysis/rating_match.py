@@ -1,10 +1,14 @@
 """Steering in rating points: which level does an edited model play like?"""
 
+from collections.abc import Iterable
+
+import numpy as np
 import torch
 
-from maialens.analysis.ratings import ALL_LEVELS, at_level, elo_of, rated_batch
+from maialens.analysis.ratings import at_elo, elo_of, rated_batch, rating_axis
 from maialens.analysis.sweeps import Model, Scores, tabulate
 from maialens.board.notation import BoardLike
+from maialens.board.ratings import elo_to_level
 from maialens.display import Figure
 from maialens.files import PathLike
 from maialens.hooks.contract import Inputs
@@ -15,28 +19,30 @@ from maialens.measure.result import Result
 
 
 class RatingMatch(Result):
-    """KL(level || edited) for each level, with KL(level || unedited) as its baseline."""
-
-    @property
-    def level(self) -> int:
-        """The level whose policy is nearest on average."""
-        return int(self.mean().idxmin("level"))
+    """KL(rated || edited) for each `level` or `elo`, with KL(rated || unedited) as its baseline."""
 
     @property
     def elo(self) -> int:
-        """A rating of that level: 1000 stands for all below 1100, and 2000 for all above."""
-        return elo_of(self.level)
+        """The rating whose policy is nearest on average. Among levels, 1000 stands for all below
+        1100, and 2000 for all above."""
+        nearest = int(self.mean().to_series().idxmin())
+        return elo_of(nearest) if self.axes == ("level",) else nearest
+
+    @property
+    def level(self) -> int:
+        """The level of that rating."""
+        return int(elo_to_level(self.elo))
 
     @property
     def kl(self) -> float:
-        """How far the edited policy is from that level's, in nats."""
+        """How far the edited policy is from that rating's, in nats."""
         return float(self.mean().min())
 
     @property
     def unedited_kl(self) -> float:
-        """How far from that level the model was before the edit. If `kl` is not lower, the edit
+        """How far from that rating the model was before the edit. If `kl` is not lower, the edit
         has made the model different, not more like those players."""
-        return float(self.baseline().mean().sel(level=self.level))
+        return float(self.baseline().mean()[np.argmin(self.mean().to_numpy())])
 
     def plot(self, path: PathLike | None = None, *, board: BoardLike | None = None) -> Figure:
         """Draw the distance to each level, with the edit and without.
@@ -59,30 +65,33 @@ class RatingMatch(Result):
         )
 
 
-def plays_like(model: Model, positions: Inputs, edit: Edits) -> RatingMatch:
+def plays_like(
+    model: Model, positions: Inputs, edit: Edits, *, elos: Iterable[int] | None = None
+) -> RatingMatch:
     """Find the rating level whose unedited policy is nearest to the edited one.
 
     Args:
         model: The model.
         positions: The positions, which the edited model plays at their own ratings.
         edit: The edit, or a list of edits that act together.
+        elos: Ratings to compare with, instead of the 11 levels.
 
     Returns:
-        The distance to each `level`. Its `.elo` is the nearest level's rating.
+        The distance to each `level` or `elo`. Its `.elo` is the nearest rating.
 
     >>> plays_like(model, positions.with_elo(1500), []).elo
     1500
     """
-    batch = model.to_tokens(positions)
+    batch, (axis, ratings) = model.to_tokens(positions), rating_axis(None, elos)
     rated_batch(model, batch)
 
     def work(runs: Runs, metric: metrics.Metric) -> Scores:
         edited = runs.run([one.for_rows(runs.rows, runs.n_rows) for one in as_list(edit)])
-        distances = [metric.bind(at_level(runs, level).clean) for level in ALL_LEVELS]
+        distances = [metric.bind(at_elo(runs, elo).clean) for elo in ratings.values()]
         return {
             key: torch.stack([distance(output) for distance in distances], dim=1)
             for key, output in (("values", edited), ("unedited", runs.clean))
         }
 
-    found = tabulate(model.new_call(), batch, metrics.kl(), {"level": ALL_LEVELS}, work)
-    return RatingMatch(found.data.rename("KL from the level"))
+    found = tabulate(model.new_call(), batch, metrics.kl(), {axis: ratings}, work)
+    return RatingMatch(found.data.rename(f"KL from the {axis}"))

@@ -1,8 +1,9 @@
 """The same boards at several ratings, sharing all the work that no rating reaches."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from maialens.board.ratings import LEVEL_ELOS, N_LEVELS, Ratings
+from maialens.board.ratings import LEVEL_ELOS, N_LEVELS, Ratings, checked_ratings
 from maialens.hooks.contract import Inputs
 from maialens.hooks.model import HookedModel
 from maialens.hooks.runs import Runs
@@ -17,10 +18,25 @@ def rated_batch(model: HookedModel[Any, Any], positions: Inputs, elo: Ratings = 
     return model.to_tokens(positions, elo=elo)
 
 
-def at_level(runs: Runs, level: int, opponent_level: int | None = None) -> Runs:
-    """The runs with both players at a level, unless the opponent's is given."""
-    opponent_elo = elo_of(level if opponent_level is None else opponent_level)
-    return runs.rerated(runs.model.to_tokens(runs.batch, elo_of(level), opponent_elo))
+def at_elo(runs: Runs, elo: int, opponent_elo: int | None = None) -> Runs:
+    """The runs with both players at a rating, unless the opponent's is given."""
+    return runs.rerated(runs.model.to_tokens(runs.batch, elo, opponent_elo))
+
+
+def rating_axis(
+    levels: Iterable[int] | None, elos: Iterable[int] | None
+) -> tuple[str, dict[int, int]]:
+    """The name of a result's axis over ratings, and the rating for each of its labels."""
+    if levels is not None and elos is not None:
+        raise ValueError("Give levels= or elos=, not both.")
+    if elos is None:
+        axis, by_label = "level", {i: elo_of(i) for i in (ALL_LEVELS if levels is None else levels)}
+    else:
+        whole = checked_ratings(given := list(elos), len(given), "elos").tolist()
+        axis, by_label = "elo", dict(zip(whole, whole, strict=True))
+    if not by_label:
+        raise ValueError(f"The axis {axis!r} is empty: there is nothing to run.")
+    return axis, by_label
 
 
 def elo_of(level: int) -> int:

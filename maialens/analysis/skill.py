@@ -11,7 +11,7 @@ import xarray as xr
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from maialens.analysis.ratings import ALL_LEVELS, at_level, rated_batch
+from maialens.analysis.ratings import ALL_LEVELS, at_elo, elo_of, rated_batch, rating_axis
 from maialens.analysis.sweeps import Model, Scores, score_cells, tabulate
 from maialens.board.ratings import LEVEL_ELOS
 from maialens.display import Figure, figure_of, html_of
@@ -31,14 +31,16 @@ _BYTES_PER_OUTPUT = 18_000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SkillSweep:
-    """The outputs for the same boards at several levels. `sweep[3]` is the output at level 3."""
+    """The outputs for the same boards at several ratings. `sweep[3]` is the output at level 3."""
 
     outputs: Mapping[int, ChessOutput]
-    """The outputs, by level."""
+    """The outputs, by level or by rating."""
+    axis: str = "level"
+    """Whether the keys are a `"level"` or an `"elo"`. Results call their axis by this name."""
 
     def __getitem__(self, level: int) -> ChessOutput:
         if level not in self.outputs:
-            raise KeyError(f"The sweep has the levels {list(self.outputs)}, not {level!r}.")
+            raise KeyError(f"The sweep has the {self.axis}s {list(self.outputs)}, not {level!r}.")
         return self.outputs[level]
 
     @property
@@ -55,7 +57,7 @@ class SkillSweep:
     def top_move(self) -> xr.DataArray:
         """The likeliest legal move as UCI, by position and level."""
         moves = np.array([output.top_move for output in self.outputs.values()]).T
-        return xr.DataArray(moves, {"level": list(self.outputs)}, dims=("position", "level"))
+        return xr.DataArray(moves, {self.axis: list(self.outputs)}, dims=("position", self.axis))
 
     @property
     def value(self) -> Result:
@@ -84,7 +86,7 @@ class SkillSweep:
         """
         metric, reference = as_metric(metric), self.outputs[max(self.outputs)]
         values = torch.stack(list(map(metric.bind(reference), self.outputs.values())), dim=1)
-        axes = {"level": self.outputs}
+        axes = {self.axis: self.outputs}
         return Result.of(metric.name, values, reference.positions, axes, limits=metric.limits)
 
     def transition_points(self, best_moves: MoveSets) -> Result:
@@ -109,8 +111,8 @@ class SkillSweep:
         """
 
         def has_one_step_up(right: xr.DataArray) -> xr.DataArray:
-            steps = right.sortby("level").diff("level")
-            return (steps >= 0).all("level") & (steps > 0).any("level")
+            steps = right.sortby(self.axis).diff(self.axis)
+            return (steps >= 0).all(self.axis) & (steps > 0).any(self.axis)
 
         return self.measure(metrics.best_move_rate(best_moves)).map(has_one_step_up, "transitional")
 
@@ -125,7 +127,7 @@ class SkillSweep:
         """
 
         def never_falls(probs: xr.DataArray) -> xr.DataArray:
-            return (probs.sortby("level").diff("level") >= 0).all("level")
+            return (probs.sortby(self.axis).diff(self.axis) >= 0).all(self.axis)
 
         return self.prob(best_moves).map(never_falls, "monotonic")
 
@@ -146,34 +148,41 @@ class SkillSweep:
         return html_of(self)
 
     def __repr__(self) -> str:
-        first_few = SkillSweep({level: output[:5] for level, output in self.outputs.items()})
+        first_few = SkillSweep({key: output[:5] for key, output in self.outputs.items()}, self.axis)
         n_positions = len(next(iter(self.outputs.values())))
         table = first_few.top_move.to_pandas().to_string()
         return f"SkillSweep: top moves of {n_positions:,} positions\n{table}"
 
 
-def skill_sweep(model: Model, positions: Inputs, levels: Iterable[int] = ALL_LEVELS) -> SkillSweep:
+def skill_sweep(
+    model: Model,
+    positions: Inputs,
+    levels: Iterable[int] | None = None,
+    *,
+    elos: Iterable[int] | None = None,
+) -> SkillSweep:
     """Run boards with both players at each rating level. What no rating reaches runs only once.
 
     Args:
         model: The model.
         positions: The boards. Their own ratings are not used.
         levels: Levels from 0 (below 1100) to 10 (2000 and up). By default all 11.
+        elos: Ratings to use instead, for a model such as Maia-3 that tells them all apart.
 
     Returns:
-        The outputs, by level.
+        The outputs, by level or by rating.
 
     >>> skill_sweep(model, positions).prob().axes
     ('level',)
     """
-    batch, levels = rated_batch(model, positions), list(levels)
-    n_bytes = len(batch) * len(levels) * _BYTES_PER_OUTPUT
+    batch, (axis, ratings) = rated_batch(model, positions), rating_axis(levels, elos)
+    n_bytes = len(batch) * len(ratings) * _BYTES_PER_OUTPUT
     require_memory(n_bytes, "This sweep", "Sweep positions.batches(n) one by one.", model.device)
 
     def work(runs: Runs) -> dict[int, ChessOutput]:
-        return {level: at_level(runs, level).clean for level in levels}
+        return {label: at_elo(runs, elo).clean for label, elo in ratings.items()}
 
-    return SkillSweep(by_chunk(model.new_call(), batch, work))
+    return SkillSweep(by_chunk(model.new_call(), batch, work), axis)
 
 
 def transition_points(right: Result) -> Result:
@@ -200,28 +209,34 @@ def transition_points(right: Result) -> Result:
     return right.map(point, "transition point")
 
 
-def rating_grid(model: Model, positions: Inputs, metric: MetricLike = None) -> Result:
+def rating_grid(
+    model: Model, positions: Inputs, metric: MetricLike = None, *, elos: Iterable[int] | None = None
+) -> Result:
     """Score the model for all 11 x 11 pairs of the mover's level and the opponent's.
 
     Args:
         model: The model.
         positions: The boards. Their own ratings are not used.
-        metric: What to measure. By default, the log-odds of the top move with both at level 10.
+        metric: What to measure. By default, the log-odds of the top move with both players at the
+            highest rating.
+        elos: Ratings to pair instead of the levels.
 
     Returns:
-        The metric by `level` and `opponent_level`.
+        The metric by `level` and `opponent_level`, or by `elo` and `opponent_elo`.
 
-    >>> rating_grid(model, positions[0]).axes
-    ('level', 'opponent_level')
+    >>> rating_grid(model, positions[0], elos=[1200, 1800]).axes
+    ('elo', 'opponent_elo')
     """
+    axis, ratings = rating_axis(None, elos)
 
     def work(runs: Runs, metric: Metric) -> Scores:
-        score, pairs = metric.bind(runs.clean), product(ALL_LEVELS, ALL_LEVELS)
-        return {"values": torch.stack([score(at_level(runs, *two).clean) for two in pairs], dim=1)}
+        score, pairs = metric.bind(runs.clean), product(ratings.values(), repeat=2)
+        return {"values": torch.stack([score(at_elo(runs, *two).clean) for two in pairs], dim=1)}
 
-    batch = rated_batch(model, positions, LEVEL_ELOS[-1])
-    axes = {"level": ALL_LEVELS, "opponent_level": ALL_LEVELS}
-    return tabulate(model.new_call(), batch, metric, axes, work)
+    batch = rated_batch(model, positions, max(ratings.values()))
+    return tabulate(
+        model.new_call(), batch, metric, {axis: ratings, f"opponent_{axis}": ratings}, work
+    )
 
 
 def interpolate_skill(
@@ -251,7 +266,7 @@ def interpolate_skill(
     points = [point for point in call.points.values() if point.ratings_only]
 
     def work(runs: Runs, metric: Metric) -> Scores:
-        embedded = lru_cache(2)(lambda level: at_level(runs, level).activations(points))
+        embedded = lru_cache(2)(lambda level: at_elo(runs, elo_of(level)).activations(points))
 
         def between(level: float) -> list[Edit]:
             below = min(int(level), ALL_LEVELS[-2])

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maialens.analysis.ratings import at_level, rated_batch
+from maialens.analysis.ratings import at_elo, rated_batch, rating_axis
 from maialens.hooks.call import Call
 from maialens.hooks.contract import Batch, Inputs
 from maialens.hooks.edits import Each, Edit, Edits, as_list
@@ -38,6 +38,7 @@ def sweep(
     metric: MetricLike = None,
     *,
     levels: Iterable[int] | None = None,
+    elos: Iterable[int] | None = None,
 ) -> Result:
     """Score the model under an edit for every cell of a grid.
 
@@ -52,10 +53,11 @@ def sweep(
         metric: What to measure. By default, the log-odds of the unedited top move.
         levels: Repeat the grid with both players at each of these rating levels. A metric without
             moves of its own is then about the highest level's top move.
+        elos: Repeat it at these ratings instead.
 
     Returns:
-        The metric along the axes of `over`, after `level` if there are levels. Its baseline is
-        the unedited run.
+        The metric along the axes of `over`, after `level` or `elo` if those are given. Its
+        baseline is the unedited run.
 
     >>> from maialens import edits, metrics
     >>> def damp(head, factor):
@@ -65,23 +67,22 @@ def sweep(
     (('head', 'factor'), 0.0)
     """
     metric, axes = as_metric(metric), {axis: list(labels) for axis, labels in over.items()}
-    by_level = {} if levels is None else {"level": list(levels)}
-    for axis, labels in [*by_level.items(), *axes.items()]:
-        if not labels:
-            raise ValueError(f"The axis {axis!r} is empty: there is nothing to run.")
-    if by_level.keys() & axes.keys():
-        raise ValueError("The grid has an axis `level` already, so it cannot take levels= too.")
-    batch = rated_batch(model, positions) if by_level else model.to_tokens(positions)
+    axis, ratings = ("", {}) if levels is None and elos is None else rating_axis(levels, elos)
+    if empty := [name for name, labels in axes.items() if not labels]:
+        raise ValueError(f"The axis {empty[0]!r} is empty: there is nothing to run.")
+    if axis in axes:
+        raise ValueError(f"The grid has an axis {axis!r} already. Call it otherwise.")
+    batch = rated_batch(model, positions) if ratings else model.to_tokens(positions)
 
     def work(cells: list[list[Edit]], runs: Runs, metric: Metric) -> Scores:
         own = [[edit.for_rows(runs.rows, runs.n_rows) for edit in cell] for cell in cells]
-        if not by_level:
+        if not ratings:
             return score_cells(runs, own, len(own), metric.bind(runs.clean))
-        # A curve over levels is about one move.
+        # A curve over ratings is about one move.
         is_about_top_move = any(moves is None for moves in metric.moves)
-        strongest = at_level(runs, max(by_level["level"])).clean if is_about_top_move else None
+        strongest = at_elo(runs, max(ratings.values())).clean if is_about_top_move else None
         found = []
-        for rerated in (at_level(runs, level) for level in by_level["level"]):
+        for rerated in (at_elo(runs, elo) for elo in ratings.values()):
             score = metric.bind(rerated.clean if strongest is None else strongest)
             found.append(score_cells(rerated, own, len(own), score))
         return {key: torch.stack([scores[key] for scores in found], dim=1) for key in found[0]}
@@ -92,7 +93,7 @@ def sweep(
     call = model.new_call()
     lots = [score_chunks(call, batch, metric, partial(work, lot)) for lot in _in_lots(cells)]
     scores = lots[0] | {"values": torch.cat([lot["values"] for lot in lots], dim=-1)}
-    return as_result(scores, batch, metric, by_level | axes)
+    return as_result(scores, batch, metric, ({axis: list(ratings)} if ratings else {}) | axes)
 
 
 def tabulate(

@@ -214,7 +214,7 @@ class Call:
         for splice in sorted(self.splices, key=lambda splice: self.order(splice.writes)):
             for point, action in splice.actions():
                 actions[point.name].append(action)
-        return ForwardPass(dict(actions), self.model.fast_paths, clean)
+        return ForwardPass(dict(actions), len(batch), self.model.fast_paths, clean)
 
     @cached_property
     def _order(self) -> dict[str, int]:

@@ -5,6 +5,7 @@ there is nothing to undo afterwards: no interrupt can leave a hook behind, and n
 nested call can see one.
 """
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
@@ -23,16 +24,19 @@ class CleanProducts:
     """What layers computed before any edit, for other edited runs of the same rows to share."""
 
     n_rows: int
-    by_layer: dict[Hashable, Tensor] = field(default_factory=dict)
+    by_use: dict[tuple[Hashable, int], Tensor] = field(default_factory=dict)
+    """By the layer, and by how often the pass had used it before."""
 
 
 @dataclass
 class ForwardPass:
     actions: Mapping[str, Sequence[Action]]
     """What happens at each hook point, in order."""
+    n_rows: int
     fast_paths: bool
     clean: CleanProducts | None = None
     """Set to `None` as soon as a hook has had the chance to change anything."""
+    n_uses: Counter[Hashable] = field(default_factory=Counter)
 
 
 _current: ContextVar[ForwardPass | None] = ContextVar("maialens_forward_pass", default=None)
@@ -64,9 +68,14 @@ def shared_while_clean(layer: Hashable, compute: Callable[[Tensor], Tensor], x: 
     then computed only once for all the runs that share their `CleanProducts`.
     """
     forward_pass = current_pass()
-    if forward_pass is None or (clean := forward_pass.clean) is None:
+    if (
+        forward_pass is None
+        or (clean := forward_pass.clean) is None
+        or len(x) != forward_pass.n_rows
+    ):
         return compute(x)
-    if layer not in clean.by_layer:
-        clean.by_layer[layer] = compute(x[: clean.n_rows])
-    product = clean.by_layer[layer]
-    return product if len(x) == clean.n_rows else torch.cat([product] * (len(x) // clean.n_rows))
+    use = layer, forward_pass.n_uses[layer]
+    forward_pass.n_uses[layer] += 1
+    if use not in clean.by_use:
+        clean.by_use[use] = compute(x[: clean.n_rows])
+    return torch.cat([clean.by_use[use]] * (len(x) // clean.n_rows))

@@ -10,10 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
+from matplotlib.patches import Rectangle
 from matplotlib.patheffects import withStroke
 
 from maialens.board.notation import BoardLike, parse_board
 from maialens.files import PathLike
+from maialens.measure.arrays import ArrayLike, as_floats
 from maialens.model.chess_model import ChessOutput
 from maialens.viz import style
 
@@ -31,7 +33,17 @@ def plot_moves(output: ChessOutput, path: PathLike | None = None, position: int 
 def before_after(
     before: ChessOutput, after: ChessOutput, path: PathLike | None = None, *, position: int = 0
 ) -> Figure:
-    """One position's likeliest moves in two outputs, such as an unedited and a steered one."""
+    """Draw one position's likeliest moves in two outputs, side by side.
+
+    Args:
+        before: The first output, such as the unedited one.
+        after: The second, such as a steered one.
+        path: A `.png`, `.svg` or `.pdf` file to save the figure to.
+        position: Which of the positions to draw.
+
+    Returns:
+        A matplotlib figure.
+    """
     figure, panels = style.subplots(2, size=(3.8, 4.3))
     for axes, title, output in zip(panels, ("Before", "After"), (before, after), strict=True):
         _draw_output(axes, output[position], f"{title}\n")
@@ -39,10 +51,24 @@ def before_after(
 
 
 def square_map(
-    values: Any, path: PathLike | None = None, *, board: BoardLike | None = None, label: str = ""
+    values: ArrayLike,
+    path: PathLike | None = None,
+    *,
+    board: BoardLike | None = None,
+    label: str = "",
 ) -> Figure:
-    """A heat map of 64 numbers for a1, b1, ... h8, under the pieces of `board` if given."""
-    values = np.asarray(values, dtype=float).ravel()
+    """Draw a number for each square as a heat map.
+
+    Args:
+        values: 64 numbers, for a1, b1, ... h8.
+        path: A `.png`, `.svg` or `.pdf` file to save the figure to.
+        board: A FEN or a board, whose pieces are drawn on the map.
+        label: What the numbers measure, for the colour bar.
+
+    Returns:
+        A matplotlib figure.
+    """
+    values = as_floats(values).ravel()
     if len(values) != 64:
         raise ValueError(f"A board has 64 squares, and there are {len(values)} numbers.")
     figure, (axes,) = style.subplots(size=(4.6, 3.7))
@@ -94,22 +120,31 @@ def _draw_output(axes: Axes, output: ChessOutput, title: str = "") -> None:
     draw_squares(axes, _CHEQUER, board, cmap=_WOOD)
     axes.grid(False, which="minor")
     for uci, probability in moves.items():
-        move, width = chess.Move.from_uci(uci), 0.03 + 0.2 * probability
-        origin = _centre(move.from_square)
-        step = _centre(move.to_square) - origin
-        axes.arrow(
-            *origin,
-            *step,
-            width=width,
-            head_width=0.15 + 2 * width,
-            head_length=0.35,
-            length_includes_head=True,
-            color=style.BLUE,
-            linewidth=0,
-            alpha=0.3 + 0.6 * probability,
-            zorder=4,
-        )
+        move = chess.Move.from_uci(uci)
+        draw_arrow(axes, move.from_square, move.to_square, probability)
     axes.set_title(title + caption(board, moves), fontsize=11)
+
+
+def draw_arrow(axes: Axes, origin: chess.Square, target: chess.Square, weight: float) -> None:
+    """An arrow that is wider and darker the nearer its weight is to 1."""
+    width = 0.03 + 0.2 * weight
+    axes.arrow(
+        *_centre(origin),
+        *_centre(target) - _centre(origin),
+        width=width,
+        head_width=0.15 + 2 * width,
+        head_length=0.35,
+        length_includes_head=True,
+        color=style.BLUE,
+        linewidth=0,
+        alpha=float(np.clip(0.3 + 0.6 * weight, 0.3, 0.9)),
+        zorder=4,
+    )
+
+
+def outline(axes: Axes, square: chess.Square) -> None:
+    x, y = _centre(square) - 0.5
+    axes.add_patch(Rectangle((x, y), 1, 1, fill=False, edgecolor="black", linewidth=2, zorder=5))
 
 
 def _centre(square: chess.Square) -> np.ndarray:

@@ -45,7 +45,15 @@ def result_html(result: Result) -> str:
 
 
 def rating_slider(sweep: SkillSweep, position: int = 0) -> View:
-    """One position of a `skill_sweep`, with a slider for the rating."""
+    """Show one position's likeliest moves, with a slider for the rating.
+
+    Args:
+        sweep: The outputs from `skill_sweep`.
+        position: Which of its positions to show.
+
+    Returns:
+        The page, which a notebook displays and whose `.save(path)` writes it.
+    """
     cards = [_output_card(sweep[level][position]) for level in sorted(sweep.outputs)]
     return View("Moves by rating", render("slider.html.jinja", cards=cards))
 

@@ -21,7 +21,7 @@ from maialens.viz import style
 from maialens.viz.boards import draw_squares
 
 # Axes whose labels are quantities, which a line may join. Other whole numbers are names.
-_ORDERED_AXES = ("level", "opponent_level", "strength", "amount", "factor")
+_ORDERED_AXES = ("level", "opponent_level", "elo", "opponent_elo", "strength", "amount", "factor")
 _MOST_BARS, _MOST_COLUMNS, _MOST_PANELS = 25, 128, 64
 _SQUARE_CONCEPT = re.compile(r"(.+_)([a-h][1-8])(_mine|_opponent|)")
 
@@ -66,7 +66,8 @@ def plot_skill_sweep(
     sweep: SkillSweep, path: PathLike | None, position: int, n_moves: int
 ) -> Figure:
     figure, (axes,) = style.subplots(size=(6, 3.8))
-    outputs = {LEVEL_ELOS[level]: sweep[level][position] for level in sorted(sweep.outputs)}
+    as_elo = LEVEL_ELOS.__getitem__ if sweep.axis == "level" else int
+    outputs = {as_elo(label): sweep[label][position] for label in sorted(sweep.outputs)}
     probs = np.array([output.probs[0].tolist() for output in outputs.values()])
     one = next(iter(outputs.values())).positions
     (board,) = one.boards

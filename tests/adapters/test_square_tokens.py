@@ -355,3 +355,36 @@ def test_between_levels_maia3_plays_at_the_rating_between(net, games):
     if net.takes_ratings:
         between = ml.interpolate_skill(net, games, ml.metrics.value(), levels=[2.5])
         close(between.values[:, 0], net(games, elo=1250).value, 1e-6)
+
+
+def test_attention_is_drawn_on_the_real_board(net, games, model):
+    cache = net.run_with_cache(games)[1]
+    for position, white in enumerate(games.white_to_move):
+        figure = ml.viz.attention_from(cache, "g1", 1, 0, to="f3", position=position)
+        seen = np.arange(64) if white else np.arange(64) ^ 56
+        for axes, kind in zip(figure.axes, ("content", "geometry", "pattern"), strict=False):
+            expected = cache[kind, 1][position, 0, seen[chess.G1], seen]
+            expected = expected if kind == "pattern" else expected - expected.mean()
+            close(axes.images[0].get_array().ravel(), expected)
+        assert axes.get_title() == f"Weights: {expected[chess.F3]:.2g} to f3"
+    with pytest.raises(ValueError, match="not squares"):
+        ml.viz.attention_from(model.run_with_cache(games)[1], "g1", 1, 0)
+
+
+def test_ratings_need_not_be_levels(net, games, tmp_path):
+    if not net.takes_ratings:
+        with pytest.raises(ValueError, match="takes no rating"):
+            ml.skill_sweep(net, games, elos=[1250])
+        return
+    elos, value = [2730, 640, 1255], ml.metrics.value()
+    expected = torch.stack([net(games, elo=elo).value for elo in elos], dim=1)
+    swept = ml.skill_sweep(net, games, elos=elos)
+    close(swept.value.sel(elo=elos).values, expected)
+    close(ml.sweep(net, games, list, {}, value, elos=elos).values, expected)
+    grid = ml.rating_grid(net, games, value, elos=elos).sel(elo=640, opponent_elo=2730)
+    close(grid.values, net(games, elo=640, opponent_elo=2730).value)
+    match = ml.plays_like(net, games.with_elo(1255), [], elos=elos)
+    assert (match.elo, match.level, match.kl) == (1255, 2, 0)
+    assert swept.plot().axes[0].lines[0].get_xdata().tolist() == sorted(elos)
+    with pytest.raises(ValueError, match="not both"):
+        ml.skill_sweep(net, games, [0], elos=elos)
