@@ -1,1 +1,35 @@
-"""What reports of experiments share: resumable runs, numbers with intervals, and a page."""
+"""What studies share: resumable runs, numbers with intervals, figures, and a page.
+
+A study imports only these names and those of `maialens` itself.
+"""
+
+from maialens.files import PathLike, read_json, write_json
+from maialens.folders import check_folder, claim_folder
+from maialens.progress import progress_bar
+from maialens.reports.figures import draw_baseline, draw_series
+from maialens.reports.numbers import Numbers, floats, over_runs, paired, series
+from maialens.reports.running import Experiments, RunFolder
+from maialens.viz import style
+from maialens.viz.boards import draw_squares
+from maialens.viz.html import board_svg
+
+__all__ = [
+    "Experiments",
+    "Numbers",
+    "PathLike",
+    "RunFolder",
+    "board_svg",
+    "check_folder",
+    "claim_folder",
+    "draw_baseline",
+    "draw_series",
+    "draw_squares",
+    "floats",
+    "over_runs",
+    "paired",
+    "progress_bar",
+    "read_json",
+    "series",
+    "style",
+    "write_json",
+]
