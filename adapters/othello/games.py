@@ -21,7 +21,21 @@ _GAMES_AT_ONCE = 2048
 _HASH_WEIGHTS = np.cumprod(np.full(N_MOVES, 0x9E3779B97F4A7C15, dtype=np.uint64))
 
 
+def ids_of(tokens: Int[np.ndarray, "game move"]) -> Int[np.ndarray, " game"]:
+    """Hash sequences of moves.
+
+    Args:
+        tokens: The moves' tokens, with any amount of padding on the right.
+
+    Returns:
+        An id for each sequence, which depends on its moves alone.
+    """
+    return (tokens.astype(np.uint64) @ _HASH_WEIGHTS[: tokens.shape[1]] >> 1).astype(np.int64)
+
+
 class IllegalMoveError(ValueError):
+    """A game breaks the rules. `row` is its index, and `problem` names the move."""
+
     def __init__(self, row: int, problem: str) -> None:
         super().__init__(f"Game {row}: {problem}")
         self.row, self.problem = row, problem
@@ -218,6 +232,17 @@ class Games:
         return (self.legal != 0).sum(1)
 
     @property
+    def inputs(self) -> Int[np.ndarray, "game token"]:
+        """The tokens that a model reads: `n_inputs` of each game, padded to the longest."""
+        return (self.tokens * (self.legal != 0))[:, : self.n_inputs.max(initial=0)]
+
+    @property
+    def identity(self) -> Int[np.ndarray, " game"]:
+        """An id for each position, computed from `inputs`. Unlike `game`, it differs between the
+        prefixes of one game, so results for different prefixes cannot be subtracted."""
+        return ids_of(self.inputs)
+
+    @property
     def boards(self) -> Boards:
         """Each game's board after `n_inputs` moves, which is where a model's answer is read."""
         last = np.arange(len(self)), self.n_inputs - 1
@@ -244,8 +269,7 @@ class Games:
             boards = boards.after(rules.DISC_OF[tokens])
             columns.append((tokens, boards.black, boards.white, boards.legal, boards.black_to_move))
         tokens, *fields = (np.stack(field).T for field in zip(*columns, strict=True))
-        game = (tokens.astype(np.uint64) @ _HASH_WEIGHTS >> 1).astype(np.int64)
-        return cls(*[tokens, *(field * (tokens != PADDING) for field in fields), game])
+        return cls(*[tokens, *(field * (tokens != PADDING) for field in fields), ids_of(tokens)])
 
     def _options(self) -> ByMove:
         return np.column_stack([Boards.start(len(self)).legal, self.legal[:, :-1]])

@@ -3,20 +3,23 @@
 from typing import Literal
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
-from maialens import Classes
+from maialens import Classes, Probe
 from maialens.board.bitboards import unpack
 from maialens_adapters.othello.games import Games
 from maialens_adapters.othello.rules import SQUARE_NAMES, Boards
 
 Kind = Literal["side", "colour", "flipped"]
+"""The kinds of labels that `label_boards` gives."""
 EMPTY, FLIPPED = 0, 1
-NAMES = {
+"""The numbers of the classes for an empty square, and for a disc that has just been flipped."""
+NAMES: dict[Kind, tuple[str, ...]] = {
     "side": ("empty", "mine", "yours"),
     "colour": ("empty", "black", "white"),
     "flipped": ("not flipped", "flipped"),
 }
+"""The names of each kind's classes, in the order of their numbers."""
 
 
 def label_boards(games: Games, kind: Kind = "side") -> Classes:
@@ -55,6 +58,29 @@ def label_boards(games: Games, kind: Kind = "side") -> Classes:
     return Classes(unpack(first) + 2 * unpack(second).view(np.int8), SQUARE_NAMES, NAMES[kind])
 
 
-def black_is_first(token: np.ndarray, kind: Kind) -> Bool[np.ndarray, "..."]:
-    """Whether black discs are class 1 at these tokens, and white ones class 2."""
+def kind_of(probe: Probe) -> Kind:
+    """Tell which labels a probe was trained on.
+
+    Args:
+        probe: A probe for what `label_boards` gives. Any other is an error.
+
+    Returns:
+        The `kind` of its labels.
+    """
+    for kind, names in NAMES.items():
+        if (tuple(probe.names), tuple(probe.concepts)) == (names, SQUARE_NAMES):
+            return kind
+    raise ValueError("This probe does not read all 64 squares. Train one on label_boards(games).")
+
+
+def black_is_first(token: Int[np.ndarray, "*shape"], kind: Kind) -> Bool[np.ndarray, "*shape"]:
+    """Tell which colour the classes 1 and 2 stand for.
+
+    Args:
+        token: Indices of tokens within their games, counted from 0.
+        kind: `"side"` or `"colour"`.
+
+    Returns:
+        For each token, whether black discs are class 1 there and white ones class 2.
+    """
     return (token % 2 == 1) | (kind == "colour")

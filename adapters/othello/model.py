@@ -15,7 +15,6 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
-from maialens.board.plies import stable_id
 from maialens.files import PathLike
 from maialens.hooks.contract import Batch, Inputs, Output
 from maialens.hooks.edits import Each
@@ -27,7 +26,7 @@ from maialens.hooks.transformer import Attention, Block, Stream, residual_stream
 from maialens.model import weight_files
 from maialens_adapters.othello import checkpoints, notation
 from maialens_adapters.othello.config import OthelloConfig
-from maialens_adapters.othello.games import Games
+from maialens_adapters.othello.games import Games, ids_of
 from maialens_adapters.othello.rules import TOKEN_NAMES
 
 
@@ -43,7 +42,7 @@ class TokenBatch(Batch):
 
     @property
     def identity(self) -> Int[np.ndarray, " batch"]:
-        return np.array([stable_id(row[row != 0].tolist()) for row in self.tokens.cpu().numpy()])
+        return ids_of(self.tokens.cpu().numpy())
 
     def check_scorable(self) -> None:
         raise ValueError(
@@ -250,10 +249,9 @@ class HookedOthello(HookedModel[TokenBatch, OthelloOutput], HookedTransformer):
     def _encode(self, games: Games) -> GameBatch:
         if not len(games):
             raise ValueError("There are no games to run: the batch is empty.")
-        n_tokens = int(games.n_inputs.max())
-        tokens = torch.from_numpy((games.tokens * (games.legal != 0))[:, :n_tokens].copy())
+        tokens = torch.from_numpy(games.inputs.copy()).to(self.device)
         legal = torch.from_numpy(notation.token_mask(games.boards.legal))
-        return GameBatch(legal.to(self.device), tokens.to(self.device), games, n_tokens=n_tokens)
+        return GameBatch(legal.to(self.device), tokens, games, n_tokens=tokens.shape[1])
 
     def _answer(self, batch: TokenBatch, x: Stream) -> OthelloOutput | Tensor:
         logits = self.policy_head(self.ln_final(x))

@@ -5,20 +5,30 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from maialens.analysis.class_probes import ClassProbe
+from maialens import Probe
+from maialens_adapters.othello.labels import kind_of
 from maialens_adapters.othello.model import HookedOthello
 from maialens_adapters.othello.notation import by_square
 
 
 def neuron_boards(
-    model: HookedOthello, layer: int, before: ClassProbe, after: ClassProbe
+    model: HookedOthello, layer: int, before: Probe, after: Probe
 ) -> dict[str, Float[Tensor, "neuron 64"]]:
-    """Cosines of a layer's neurons' weights with each square's directions.
+    """Compare the weights of one block's MLP neurons with each square's directions.
 
     Args:
+        model: The model.
+        layer: The block, counted from 0.
         before: A linear `"side"` probe of the stream that the MLP reads, or of one just before.
-        after: One of the stream that it writes.
+        after: A linear `"side"` probe of the stream that it writes.
+
+    Returns:
+        A cosine for each neuron and square, on the CPU, under five names: `"reads mine less
+        yours"`, `"reads empty"`, `"writes mine less yours"`, `"writes empty"`, and `"writes the
+        move"`, which is with the direction of that square's logit.
     """
+    if {kind_of(before), kind_of(after)} != {"side"}:
+        raise ValueError("neuron_boards needs probes for label_boards(games, 'side').")
     mlp, boards = model.blocks[layer].mlp, {}
     for verb, weights, probe in (("reads", mlp.W_in.T, before), ("writes", mlp.W_out, after)):
         empty, mine, yours = probe.weights

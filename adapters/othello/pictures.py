@@ -1,17 +1,17 @@
 """Othello boards, as tournaments draw them: letters across, and row 1 at the top."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.patches import Circle, Rectangle
-from numpy.typing import ArrayLike
 
 from maialens.board.bitboards import unpack
 from maialens.files import PathLike
+from maialens.measure.arrays import ArrayLike, as_floats
 from maialens.viz import style
 from maialens.viz.boards import draw_squares
 from maialens_adapters.othello.games import Games
@@ -43,29 +43,37 @@ def plot_board(
     """
     if game is not None and len(game) != 1:
         raise ValueError(f"plot_board draws one game, not {len(game)}. Index them: games[0].")
-    if values is None and game is not None:
+    if values is None:
+        if game is None:
+            raise ValueError("There is nothing to draw. Give a game, values, or both.")
         values, label = unpack(game.boards.legal)[0], "legal"
-    values = np.asarray(values, dtype=float)
+    numbers = as_floats(values)
+    discs = None if game is None else game.boards.discs[0]
     figure, (axes,) = style.subplots(size=(4.6, 3.7))
-    image = draw_board(
-        axes, values, None if game is None else discs_of(game), **style.colour_scale(values, label)
-    )
+    image = draw_board(axes, numbers, discs, **style.colour_scale(numbers, label))
     figure.colorbar(image, label=style.plain(label))
     return style.saved(figure, path)
 
 
-def discs_of(game: Games) -> np.ndarray:
-    """For each square: 0, 1 for black or 2 for white."""
-    return unpack(game.boards.black)[0] + 2 * unpack(game.boards.white)[0]
-
-
 def draw_board(
     axes: Axes,
-    values: np.ndarray,
+    values: Float[np.ndarray, " 64"],
     discs: Iterable[int] | None = None,
     marked: str | None = None,
-    **colours: Any,
+    **colours: object,
 ) -> AxesImage:
+    """Draw an Othello board on axes of your own, as one panel of a larger figure.
+
+    Args:
+        axes: The Matplotlib axes to draw on.
+        values: A number for each square in the order of `SQUARE_NAMES`, shown as its colour.
+        discs: What stands on each square, as a row of `games.boards.discs` gives it.
+        marked: The name of a square to put a frame around.
+        **colours: Arguments for `imshow`, such as `cmap`, `vmin` and `vmax`.
+
+    Returns:
+        The image, for a colour bar.
+    """
     image = draw_squares(axes, values.reshape(8, 8).T.ravel(), None, **colours)
     axes.yaxis.set_inverted(True)
     for square, disc in enumerate([] if discs is None else discs):

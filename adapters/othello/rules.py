@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Int, UInt64
 
-from maialens.board.bitboards import NONE, SQUARE, Squares, step, union
+from maialens.board.bitboards import NONE, SQUARE, Squares, step, union, unpack
 
 SQUARE_NAMES = tuple(letter + digit for letter in "abcdefgh" for digit in "12345678")
 """The names of the 64 squares in the order of their indices: a1, a2, and so on to h8."""
@@ -25,6 +25,30 @@ DISC_OF = np.append(NONE, SQUARE[PLAYABLE])
 """Each token's square, as a set; the empty set for padding."""
 TOKEN_NAMES = ("--", *(SQUARE_NAMES[square] for square in PLAYABLE))
 """The square that each of the 61 tokens stands for. Token 0 is padding, and is named `--`."""
+
+
+def square_flags(sets: UInt64[np.ndarray, "*shape"]) -> Bool[np.ndarray, "*shape 64"]:
+    """Spell out sets of squares.
+
+    Args:
+        sets: Sets of squares, such as `games.legal`.
+
+    Returns:
+        For each set, a flag for each square in the order of `SQUARE_NAMES`.
+    """
+    return unpack(sets)
+
+
+def discs_beside(discs: UInt64[np.ndarray, "*shape"]) -> Int[np.ndarray, "*shape 64"]:
+    """Count the discs that touch each empty square, diagonals included.
+
+    Args:
+        discs: For each board, the set of squares that hold a disc.
+
+    Returns:
+        A count for each square, which is 0 for one that holds a disc.
+    """
+    return unpack(step(discs.ravel()) & ~discs.ravel()).sum(0).reshape(*discs.shape, 64)
 
 
 def legal_moves(mine: Squares, theirs: Squares) -> Squares:
@@ -108,6 +132,11 @@ class Boards:
     def white(self) -> Squares:
         """The squares that hold white discs."""
         return np.where(self.black_to_move, self.other, self.mover)
+
+    @property
+    def discs(self) -> Int[np.ndarray, "board 64"]:
+        """What stands on each square: 0 for nothing, 1 for a black disc and 2 for a white one."""
+        return unpack(self.black) + 2 * unpack(self.white)
 
     def after(self, disc: Squares) -> Self:
         """Play one move on each board.

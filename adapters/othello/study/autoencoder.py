@@ -1,29 +1,28 @@
 """Does an SAE find the board without labels? CC-AUC on "this square is mine, yours or empty"."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
+from jaxtyping import Bool
+from matplotlib.figure import Figure
 
 import maialens as ml
-from maialens.reports.numbers import Numbers, floats, paired
-from maialens.viz import style
-from maialens_adapters.othello import SQUARE_NAMES, Games, label_boards, rules
+from maialens.reports import Numbers, floats, paired, style
+from maialens_adapters.othello import SQUARE_NAMES, Games, draw_board, label_boards, rules
 from maialens_adapters.othello.labels import NAMES
-from maialens_adapters.othello.pictures import draw_board
 from maialens_adapters.othello.study.study import Study
 
 CONCEPTS = [f"{square} {side}" for side in NAMES["side"] for square in SQUARE_NAMES]
 _N_GAMES = 300
-"""At most: for choosing each concept's feature, and again for scoring it."""
+"""The most games on which each concept's feature is chosen, and the most on which it is scored."""
 
 
 def run(study: Study) -> Numbers:
     layer = (2 * len(study.layers) - 1) // 3
     hook, training = study.hooks[layer], study.games[~study.held_out]
-    parts = training[:_N_GAMES], study.games[study.held_out][:_N_GAMES]
-    choosing, scoring = (flags_of(games)[_present(games)] for games in parts)
+    parts = training[:_N_GAMES], study.test_games[:_N_GAMES]
+    choosing, scoring = (_flags_of(games)[_present(games)] for games in parts)
     game = parts[1].game.repeat(parts[1].n_inputs)
 
     def scored(features: list[torch.Tensor]) -> ml.Result:
@@ -31,7 +30,7 @@ def run(study: Study) -> Numbers:
         return ml.auc_result(features[1][:, best], scoring, game, CONCEPTS, best >= 0)
 
     aucs, cfg = {}, replace(study.settings.sae, seed=study.settings.seed)
-    for name, model in (("untrained", study.untrained.model), ("feature", study.model)):
+    for name, model in (("untrained", study.untrained), ("feature", study.model)):
         activations, *others = (
             ml.collect(model, games, hook, pooled=False)[hook] for games in (training, *parts)
         )
@@ -47,7 +46,7 @@ def run(study: Study) -> Numbers:
         study.model,
         sae,
         prefixes,
-        dict(zip(CONCEPTS, np.moveaxis(flags_of(prefixes), -1, 0), strict=True)),
+        dict(zip(CONCEPTS, np.moveaxis(_flags_of(prefixes), -1, 0), strict=True)),
     )
     groups = {
         "all": CONCEPTS,
@@ -69,16 +68,15 @@ def run(study: Study) -> Numbers:
     }
 
 
-def flags_of(games: Games) -> np.ndarray:
-    """[game, token, concept]"""
+def _flags_of(games: Games) -> Bool[np.ndarray, "game token concept"]:
     return np.concatenate([label_boards(games).values == side for side in range(3)], axis=-1)
 
 
-def _present(games: Games) -> np.ndarray:
+def _present(games: Games) -> Bool[np.ndarray, "game token"]:
     return np.arange(games.n_inputs.max()) < games.n_inputs[:, None]
 
 
-def draw(numbers: Numbers) -> dict[str, Any]:
+def draw(numbers: Numbers) -> dict[str, Figure]:
     figure, panels = style.subplots(3, (3.1, 3.0))
     for axes, side, aucs in zip(
         panels, NAMES["side"], floats(numbers["by_concept"]).reshape(3, 64), strict=True

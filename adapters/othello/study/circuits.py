@@ -1,15 +1,14 @@
 """The first block's attention: which squares are empty, and whose moves each head looks at."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from einops import einsum
+from jaxtyping import Float
+from matplotlib.figure import Figure
+from torch import Tensor
 
 import maialens as ml
-from maialens.hooks.runs import Runs
-from maialens.reports.numbers import Numbers, floats, series
-from maialens.viz import style
+from maialens.reports import Numbers, floats, series, style
 from maialens_adapters.othello import Games, rules
 from maialens_adapters.othello.labels import EMPTY
 from maialens_adapters.othello.study.study import Study
@@ -30,14 +29,12 @@ def run(study: Study) -> Numbers:
         read, true = study.reading(hook)
         return study.by_move("accuracy", ((read == EMPTY) == (true == EMPTY)).mean(-1)).estimate()
 
-    games = study.games[study.held_out][:200]
-    (patterns,) = Runs(model, games).activations([("pattern", 0)]).values()
-    tokens = torch.arange(patterns.shape[-1], device=patterns.device)
+    games = study.test_games[:200]
+    patterns = _in_first_block(study, games, "pattern").cpu()
+    tokens = torch.arange(patterns.shape[-1])
     # An odd number of moves ago, it was the turn of the side that moves next.
     on_mine = (patterns * ((tokens[:, None] - tokens) % 2)).sum(-1)[..., _FIRST_QUERY:-_FIRST_QUERY]
-    shares = ml.Result.of(
-        "attention", on_mine.mean(-1), games.game, {"head": range(model.cfg.n_heads)}
-    )
+    shares = ml.Result.of("attention", on_mine.mean(-1), games, {"head": range(model.cfg.n_heads)})
     return {
         "cosine": cosines.amin(0).mean(),
         "empty_accuracy": {"before": accuracy(BEFORE), "after": accuracy(AFTER)},
@@ -49,7 +46,11 @@ def run(study: Study) -> Numbers:
     }
 
 
-def _by_head_in_pairs(study: Study, empty: torch.Tensor) -> Numbers:
+def _in_first_block(study: Study, games: Games, name: str) -> Float[Tensor, "game ..."]:
+    return study.model.run_with_cache(games, [(name, 0)], stop_at_layer=1)[1][name, 0]
+
+
+def _by_head_in_pairs(study: Study, empty: Float[Tensor, "64 d_model"]) -> Numbers:
     """Two games differ in one move and then go on alike. How much more does each head write
     "empty" for its square in the game where it was not played?"""
     games, random = (
@@ -65,14 +66,13 @@ def _by_head_in_pairs(study: Study, empty: torch.Tensor) -> Numbers:
     usable = (options != 0) & Games.are_legal(other) & (played.n_inputs == turn + 1 + further)
     kept = np.flatnonzero(usable)[: 2 * study.settings.n_cases]
 
-    def last_z(some: Games) -> torch.Tensor:
-        (z,) = Runs(study.model, some).activations([("z", 0)]).values()
-        return z[range(len(some)), some.n_inputs - 1]
+    def last_z(some: Games) -> Float[Tensor, "game head d_head"]:
+        return _in_first_block(study, some, "z")[range(len(some)), some.n_inputs - 1]
 
     change = last_z(Games.from_tokens(other[kept])) - last_z(played[kept])
     direction, W_O = empty[rules.PLAYABLE[token[kept] - 1]], study.model.blocks[0].attn.W_O
     logits = einsum(change, W_O, direction, "b head d, head d m, b m -> b head")
-    result = ml.Result.of("logit", logits, games.game[kept], {"head": range(len(W_O))})
+    result = ml.Result.of("logit", logits, played[kept], {"head": range(len(W_O))})
     is_mine = further[kept] % 2 == 1
     return {
         "mine": series(result.where(is_mine), "head"),
@@ -80,7 +80,7 @@ def _by_head_in_pairs(study: Study, empty: torch.Tensor) -> Numbers:
     }
 
 
-def draw(numbers: Numbers) -> dict[str, Any]:
+def draw(numbers: Numbers) -> dict[str, Figure]:
     patterns = floats(numbers["_patterns"])
     figure, panels = style.subplots(len(patterns), (1.5, 1.7), per_row=8)
     for head, (axes, pattern) in enumerate(zip(panels, patterns, strict=True)):

@@ -1,10 +1,10 @@
 """Small models, all trained here for as many steps: on other games, and of other sizes."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
 
-from maialens.reports.numbers import Numbers
+from matplotlib.figure import Figure
+
+from maialens.reports import Numbers
 from maialens_adapters.othello import Games, HookedOthello, OthelloConfig
 from maialens_adapters.othello.study import legality, probes, saliency
 from maialens_adapters.othello.study.study import Study
@@ -15,16 +15,10 @@ SHALLOWER = (1, 2)
 BATCH_SIZE = 64
 
 
-@dataclass(frozen=True)
-class Comparison:
-    games: Games
-    """People's."""
-    steps: int
-    folder: Path
-
-
 def run(study: Study) -> Numbers:
     comparison, settings = study.comparison, study.settings
+    if comparison is None:
+        raise ValueError("The comparisons need people's games. Give the study a Comparison.")
     people, unseen = comparison.games.split(0.8, 0.2, seed=settings.seed)
     random = study.fresh_games("legality", settings.n_legality_games)
     left_out = random[random.tokens[:, 0] == Games.from_moves("c4").tokens[0, 0]]
@@ -68,5 +62,5 @@ def _of_size(study: Study, games: Games) -> Numbers:
     return legality.of_model(study, study.model, games) | {"probe": best}
 
 
-def draw(numbers: Numbers) -> dict[str, Any]:
+def draw(numbers: Numbers) -> dict[str, Figure]:
     return {name: saliency.draw(found)["figure"] for name, found in numbers["saliency"].items()}

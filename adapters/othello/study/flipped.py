@@ -1,23 +1,22 @@
 """Probes for "the latest move flipped this disc", and the edit that undoes a flip."""
 
-from typing import Any
-
 import numpy as np
+from matplotlib.figure import Figure
 
 import maialens as ml
-from maialens.reports.numbers import Numbers
+from maialens.reports import Numbers
 from maialens_adapters.othello.study.interventions import scored, tuned
 from maialens_adapters.othello.study.study import Study
 
 
 def run(study: Study) -> Numbers:
-    games = study.games[study.held_out]
+    games = study.test_games
 
     def f1(hook: str) -> Numbers:
         read, true = study.reading(hook, "flipped")
         present = np.arange(true.shape[1])[:, None] < games.n_inputs[:, None, None]
         hits, both = ((flags * present).sum((1, 2)) for flags in (2 * read * true, read + true))
-        return ml.Result.ratio("F1", hits, both, games.game).estimate()
+        return ml.Result.ratio("F1", hits, both, games).estimate()
 
     editor, chosen = tuned(study, "unflip", "flipped")
     changes = study.changes("reported", study.settings.n_cases, "unflip")
@@ -28,5 +27,5 @@ def run(study: Study) -> Numbers:
     }
 
 
-def draw(numbers: Numbers) -> dict[str, Any]:
+def draw(numbers: Numbers) -> dict[str, Figure]:
     return {}

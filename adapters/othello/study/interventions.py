@@ -2,15 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+
+from matplotlib.figure import Figure
 
 import maialens as ml
-from maialens.hooks.runs import Runs
-from maialens.reports.figures import draw_baseline, draw_series
-from maialens.reports.numbers import Numbers, paired, series
-from maialens.viz import style
-from maialens_adapters.othello import Changes, scores
-from maialens_adapters.othello.changes import How
+from maialens.reports import Numbers, draw_baseline, draw_series, paired, series, style
+from maialens_adapters.othello import Changes, How, scores
 from maialens_adapters.othello.labels import Kind
 from maialens_adapters.othello.study.study import LATE, Study
 
@@ -62,13 +59,10 @@ def tuned(study: Study, how: How, kind: Kind) -> tuple[Editor, Numbers]:
 
 def scored(study: Study, changes: Changes, editor: Editor) -> Numbers:
     """Each score without the edit and with it, and a paired test of the difference."""
-    runs, numbers = Runs(study.model, changes.games), {}
-    edited = runs.run(editor(changes))
+    games, numbers = changes.games, {}
+    outputs = study.model(games), ml.steer(study.model, games, editor(changes))
     for name in scores.SET_SCORES:
-        before, after = (
-            ml.Result.of(name, changes.metric(name)(output), changes.games.game)
-            for output in (runs.clean, edited)
-        )
+        before, after = (ml.Result.of(name, changes.metric(name)(out), games) for out in outputs)
         change = paired(after - before) | {"p": (after - before).p_value()}
         numbers[name] = {
             "unedited": before.estimate(),
@@ -78,7 +72,7 @@ def scored(study: Study, changes: Changes, editor: Editor) -> Numbers:
     return numbers
 
 
-def draw(numbers: Numbers) -> dict[str, Any]:
+def draw(numbers: Numbers) -> dict[str, Figure]:
     figure, (axes,) = style.subplots(size=(6, 3.4))
     line = {"gradient edit": numbers["by_first_layer"]}
     draw_series(axes, line, xlabel="first block whose output is edited", ylabel="top-N errors")

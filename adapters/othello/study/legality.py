@@ -1,16 +1,13 @@
 """How often the top move is illegal: strictly, and by Li et al.'s lenient check."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from jaxtyping import Float
+from matplotlib.figure import Figure
 from torch import Tensor
 
-from maialens.board.bitboards import step, unpack
-from maialens.reports.numbers import Numbers
-from maialens_adapters.othello import Games, HookedOthello, rules, scores
-from maialens_adapters.othello.notation import token_mask
+from maialens.reports import Numbers
+from maialens_adapters.othello import Games, HookedOthello, rules, scores, token_mask
 from maialens_adapters.othello.study.study import Study
 
 
@@ -18,7 +15,7 @@ def run(study: Study) -> Numbers:
     games = study.fresh_games("legality", study.settings.n_legality_games)
     return {
         "model": of_model(study, study.model, games),
-        "untrained": of_model(study, study.untrained.model, games),
+        "untrained": of_model(study, study.untrained, games),
         "colour_blind": _scored(
             study, _colour_blind(games, study.settings.seed), games, sets=False
         ),
@@ -46,11 +43,10 @@ def _scored(
 
 def _colour_blind(games: Games, seed: int) -> Float[Tensor, "game token 61"]:
     """Scores for the empty square with the most discs beside it, ties falling at random."""
-    discs = (games.black | games.white)[:, :-1]
-    n_beside = unpack(step(discs.ravel()) & ~discs.ravel()).sum(0).reshape(*discs.shape, 64)
+    n_beside = rules.discs_beside((games.black | games.white)[:, :-1])
     by_token = np.pad(n_beside[..., rules.PLAYABLE], ((0, 0), (0, 0), (1, 0)))
     return torch.from_numpy(by_token + np.random.default_rng(seed).random(by_token.shape))
 
 
-def draw(numbers: Numbers) -> dict[str, Any]:
+def draw(numbers: Numbers) -> dict[str, Figure]:
     return {}

@@ -1,11 +1,10 @@
 """A board view of every MLP neuron's weights."""
 
 import base64
-from typing import Any
 
 import torch
 
-from maialens.reports.numbers import Numbers
+from maialens.reports import Numbers
 from maialens_adapters.othello import neuron_boards
 from maialens_adapters.othello.study.study import Study
 
@@ -29,5 +28,5 @@ def run(study: Study) -> Numbers:
     }
 
 
-def draw(numbers: Numbers) -> dict[str, Any]:
+def draw(numbers: Numbers) -> dict[str, str]:
     return {"percent": numbers["_percent"]}

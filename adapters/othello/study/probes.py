@@ -1,18 +1,16 @@
 """Is the board in the stream? Linear and MLP probes, by colour and by side, and their floors."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from itertools import product
-from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 import maialens as ml
-from maialens.progress import progress_bar
-from maialens.reports.figures import draw_baseline, draw_series
-from maialens.reports.numbers import Numbers, floats
-from maialens.viz import style
-from maialens_adapters.othello import SQUARE_NAMES, rules
+from maialens.reports import Numbers, draw_baseline, draw_series, floats, progress_bar, style
+from maialens_adapters.othello import SQUARE_NAMES, draw_board, label_boards, rules
 from maialens_adapters.othello.labels import EMPTY, Kind
-from maialens_adapters.othello.pictures import draw_board
 from maialens_adapters.othello.study.study import Study
 
 KINDS: dict[Kind, str] = {"colour": "black/white/empty", "side": "mine/yours/empty"}
@@ -35,7 +33,7 @@ def run(study: Study) -> Numbers:
     )
     return {
         "trained": trained,
-        "untrained": by_layer(study.untrained),
+        "untrained": by_layer(Study(study.untrained, study.settings)),
         "no_flip": _without_flips(study).estimate(),
         "by_width": _series(widths, [probe.accuracy for probe in by_width])
         | {"layer": colour_layer},
@@ -54,30 +52,30 @@ def run(study: Study) -> Numbers:
 
 
 def by_layer(study: Study) -> Numbers:
-    found, forms = {}, {"linear": None, "mlp": study.settings.mlp.hidden}
-    with progress_bar(f"Probing {study.model.name}", len(forms) * len(KINDS), "kind") as bar:
-        for (form, hidden), kind in product(forms.items(), KINDS):
-            accuracies = [study.probe(hook, kind, hidden).accuracy for hook in study.hooks]
-            found[f"{form} {kind}"] = _series(study.layers, accuracies)
+    found, forms = defaultdict(list), {"linear": None, "mlp": study.settings.mlp.hidden}
+    with progress_bar(f"Probing {study.model.name}", len(study.hooks), "block") as bar:
+        for hook in study.hooks:
+            for (form, hidden), kind in product(forms.items(), KINDS):
+                found[f"{form} {kind}"].append(study.probe(hook, kind, hidden).accuracy)
             bar.update()
-    return found
+    return {name: _series(study.layers, accuracies) for name, accuracies in found.items()}
 
 
-def _series(labels: Any, accuracies: list[ml.Result]) -> Numbers:
+def _series(labels: Sequence[int], accuracies: list[ml.Result]) -> Numbers:
     estimates = [accuracy.estimate() for accuracy in accuracies]
     return {"label": labels} | {key: [one[key] for one in estimates] for key in estimates[0]}
 
 
 def _without_flips(study: Study) -> ml.Result:
     """The accuracy of knowing who put each disc down, and nothing of flips."""
-    true = study.labels("colour").values[study.held_out]
+    true = label_boards(study.test_games, "colour").values
     first = np.take_along_axis(true, (true != EMPTY).argmax(1)[:, None], axis=1)
     # The first move flips a disc of the centre before any label is taken.
     first[:, 0, list(rules.CENTRE)] = 2, 1, 1, 2
     return study.by_move("accuracy", (first * (true != EMPTY) == true).mean(-1))
 
 
-def draw(numbers: Numbers) -> dict[str, Any]:
+def draw(numbers: Numbers) -> dict[str, Figure]:
     figure, (*panels, widths, board) = style.subplots(4, (4.8, 3.4), per_row=2)
     for axes, (kind, title) in zip(panels, KINDS.items(), strict=True):
         lines = {

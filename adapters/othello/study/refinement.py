@@ -1,19 +1,22 @@
 """Layer by layer: when the board becomes right, when the moves do, and which comes first."""
 
-from typing import Any
-
 import numpy as np
 import torch
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
+from matplotlib.figure import Figure
+from torch import Tensor
 
-from maialens.board.bitboards import NONE, SQUARE, unpack
-from maialens.reports.figures import draw_series
-from maialens.reports.numbers import Numbers, floats, paired, series
-from maialens.viz import style
-from maialens_adapters.othello import Games, rules, scores
+from maialens.reports import Numbers, draw_series, floats, paired, series, style
+from maialens_adapters.othello import (
+    Games,
+    HookedOthello,
+    by_square,
+    draw_board,
+    rules,
+    scores,
+    token_mask,
+)
 from maialens_adapters.othello.labels import black_is_first
-from maialens_adapters.othello.notation import by_square, token_mask
-from maialens_adapters.othello.pictures import discs_of, draw_board
 from maialens_adapters.othello.study.study import Study
 
 BOARDS = {"whole": "All 64 squares", "most": "90% of the squares", "minimum": "The minimum set"}
@@ -22,8 +25,8 @@ _SHOWN_TOKEN, _LATE = 20, 30
 
 
 def run(study: Study) -> Numbers:
-    games = study.games[study.held_out]
-    logits, untrained = (_lens(one) for one in (study, study.untrained))
+    games = study.test_games
+    logits, untrained = (_lens(study, model) for model in (study.model, study.untrained))
     legal = torch.from_numpy(token_mask(games.legal[:, : logits.shape[2]])).expand_as(logits)
     readings = [study.reading(hook) for hook in study.hooks]
     right, needed = np.stack([read == true for read, true in readings]), minimum_set(games)
@@ -45,8 +48,8 @@ def run(study: Study) -> Numbers:
         "probe_cosines": torch.einsum("acd,bcd->ab", directions, directions) / directions.shape[1],
         "order": {name: _order(study, _first_layer(by), moves_at) for name, by in right_by.items()},
         "_shown": {
-            "true": discs_of(games[0].prefix(_SHOWN_TOKEN + 1)),
-            "legal": unpack(games.legal[0, _SHOWN_TOKEN : _SHOWN_TOKEN + 1])[0],
+            "true": games[0].prefix(_SHOWN_TOKEN + 1).boards.discs[0],
+            "legal": rules.square_flags(games.legal[0, _SHOWN_TOKEN : _SHOWN_TOKEN + 1])[0],
             "read": [
                 abs(flip_sides - (c := read[0, _SHOWN_TOKEN])) * (c > 0) for read, _ in readings
             ],
@@ -60,22 +63,17 @@ def minimum_set(games: Games) -> Bool[np.ndarray, "game 60 64"]:
     mover, other = np.where(
         games.black_to_move, [games.black, games.white], [games.white, games.black]
     )
-    needed = np.full(games.legal.shape, NONE)
-    for square in SQUARE[rules.PLAYABLE]:
+    needed = np.zeros_like(games.legal)
+    for square in rules.DISC_OF[1:]:
         rows = games.legal & square != 0
         needed[rows] |= rules.making_legal(np.full(rows.sum(), square), mover[rows], other[rows])
-    return unpack(needed)
+    return rules.square_flags(needed)
 
 
-def _lens(study: Study) -> torch.Tensor:
-    """Logits, [layer, game, token, 61], if each block were the last."""
-    batch, rows = study.runs.batch[np.flatnonzero(study.held_out)], study.held_out
-    return torch.stack(
-        [
-            study.model.read_out(batch, study.streams[hook][rows]).logits.cpu()
-            for hook in study.hooks
-        ]
-    )
+def _lens(study: Study, model: HookedOthello) -> Float[Tensor, "layer game token 61"]:
+    """The logits for the held-out games, if each block were the last."""
+    _, cache = model.run_with_cache(study.test_games, study.hooks)
+    return torch.stack([output.logits.cpu() for output in cache.logit_lens().values()])
 
 
 def _first_layer(is_right: Bool[np.ndarray, "layer game token"]) -> Int[np.ndarray, "game token"]:
@@ -87,7 +85,7 @@ def _order(study: Study, board_at: np.ndarray, moves_at: np.ndarray) -> Numbers:
     never = len(study.layers)
     neither = (board_at == never) & (moves_at == never)
     flags = (board_at < moves_at, (board_at == moves_at) & ~neither, board_at > moves_at, neither)
-    shares = {order: study.by_move(order, one) for order, one in zip(ORDERS, flags, strict=True)}
+    shares = {order: study.by_move("share", one) for order, one in zip(ORDERS, flags, strict=True)}
     lead = shares["moves first"] - shares["board first"]
     first = {"board": board_at, "moves": moves_at}
     return {
@@ -103,7 +101,7 @@ def _order(study: Study, board_at: np.ndarray, moves_at: np.ndarray) -> Numbers:
     }
 
 
-def draw(numbers: Numbers) -> dict[str, Any]:
+def draw(numbers: Numbers) -> dict[str, Figure]:
     shown = numbers["_shown"]
     layers, panels = style.subplots(len(shown["read"]) + 1, (2.3, 2.4), per_row=5)
     top = floats(shown["probs"]).max()

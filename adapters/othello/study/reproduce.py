@@ -3,11 +3,8 @@
 from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
-from maialens.files import PathLike
-from maialens.folders import check_folder, claim_folder
-from maialens.reports import running
+from maialens.reports import Experiments, Numbers, PathLike, RunFolder, check_folder, claim_folder
 from maialens_adapters.othello import Games, HookedOthello
 from maialens_adapters.othello.study import (
     autoencoder,
@@ -21,10 +18,10 @@ from maialens_adapters.othello.study import (
     refinement,
     saliency,
 )
-from maialens_adapters.othello.study.settings import Settings
+from maialens_adapters.othello.study.settings import Comparison, Settings
 from maialens_adapters.othello.study.study import Study
 
-EXPERIMENTS: running.Experiments = {
+EXPERIMENTS: Experiments = {
     "legality": legality,
     "probes": probes,
     "interventions": interventions,
@@ -49,7 +46,7 @@ def reproduce(
     compare: PathLike | None = None,
     compare_steps: int = 1000,
     device: str | None = None,
-) -> dict[str, Any]:
+) -> Numbers:
     """Run the Othello experiments, and write `report.html` and `results.json`.
 
     Called again, it runs only what is missing. The report has all that has finished there.
@@ -74,12 +71,12 @@ def reproduce(
     study = Study(HookedOthello.from_pretrained(model, device), settings or Settings())
     made_by = {"model": study.model.fingerprint, **asdict(study.settings)}
     models = (path := Path(out).expanduser()) / "models"
-    folder = running.RunFolder(path, made_by, EXPERIMENTS, [models.name], ["comparisons"])
+    folder = RunFolder(path, made_by, EXPERIMENTS, [models.name], ["comparisons"])
     needs = "The comparisons need a file of people's games: --compare FILE."
     names = folder.to_run(only, redo, {} if compare else {"comparisons": needs})
     if compare:
         games = Games.from_file(compare)
-        study.comparison = comparisons.Comparison(games, compare_steps, models)
+        study.comparison = Comparison(games, compare_steps, models)
         trained_on = {"games": games.digest, "steps": compare_steps}
         if not folder.remakes_shared(names, redo):
             check_folder(models, trained_on, ["*"])

@@ -1,15 +1,11 @@
 """Latent saliency: how far the top move's probability falls when each disc is flipped inside."""
 
-from typing import Any
-
 import numpy as np
+from matplotlib.figure import Figure
 
 import maialens as ml
-from maialens.board.bitboards import unpack
-from maialens.reports.numbers import Numbers, floats
-from maialens.viz import style
-from maialens_adapters.othello import Changes, rules
-from maialens_adapters.othello.pictures import discs_of, draw_board
+from maialens.reports import Numbers, floats, style
+from maialens_adapters.othello import Changes, draw_board, rules
 from maialens_adapters.othello.study.study import Study
 
 N_SHOWN = 4
@@ -18,7 +14,7 @@ N_SHOWN = 4
 def run(study: Study) -> Numbers:
     games = study.prefixes("saliency", study.settings.n_saliency_positions, (10, 25))
     boards, before = games.boards, study.model(games)
-    row, square = unpack(boards.mover | boards.other).nonzero()
+    row, square = boards.discs.nonzero()
     changes, move = Changes(games[row], square, "flip"), before.top_index
     after = ml.steer(study.model, changes.games, study.descent(changes))
     # Over all tokens: the move may well be illegal on the changed board.
@@ -29,27 +25,27 @@ def run(study: Study) -> Numbers:
     maps -= np.nanmean(maps, axis=1, keepdims=True)
 
     disc = rules.DISC_OF[move.cpu().numpy()]
-    matters = unpack(rules.making_legal(disc, boards.mover, boards.other))[row, square, None]
+    matters = rules.square_flags(rules.making_legal(disc, boards.mover, boards.other))[
+        row, square, None
+    ]
     return {
         "auc": ml.auc_result(
-            maps[row, square, None], matters, games.game[row], ["makes it legal"]
+            maps[row, square, None], matters, changes.games, ["makes it legal"]
         ).estimate(),
         "n_positions": len(games),
         "shown": [
             {
-                "discs": discs_of(game),
-                "black_to_move": game.boards.black_to_move[0],
+                "discs": boards.discs[i],
+                "black_to_move": boards.black_to_move[i],
                 "move": top,
-                "saliency": values,
+                "saliency": maps[i],
             }
-            for game, top, values in zip(
-                (games[i] for i in range(len(games))), before.top_move[:N_SHOWN], maps, strict=False
-            )
+            for i, top in enumerate(before.top_move[:N_SHOWN])
         ],
     }
 
 
-def draw(numbers: Numbers) -> dict[str, Any]:
+def draw(numbers: Numbers) -> dict[str, Figure]:
     shown = numbers["shown"]
     figure, panels = style.subplots(len(shown), (2.9, 2.9))
     colours = style.colour_scale(floats([one["saliency"] for one in shown]), "fall")

@@ -1,8 +1,10 @@
 """Everything that decides the study's result, besides the model."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from maialens import ProbeTraining, SAETraining
+from maialens_adapters.othello import Games
 
 _LINEAR = ProbeTraining(C=10, batch_size=1024, max_iterations=400, lr=0.1)
 # Li et al.'s interventions use this width.
@@ -48,3 +50,15 @@ class Settings:
     residual stream."""
     sae: SAETraining = _SAE
     """How the study's SAE is trained."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What the comparisons train their small models on, and where they keep them."""
+
+    games: Games
+    """Games that people have played."""
+    steps: int
+    """The number of training steps for each model."""
+    folder: Path
+    """The folder that holds a folder for each model."""
