@@ -9,7 +9,14 @@ from maialens.files import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command on `argv`, by default the process's arguments. Returns the exit status."""
+    """Run the command.
+
+    Args:
+        argv: The command's arguments. By default they are those of the process.
+
+    Returns:
+        The exit status.
+    """
     parser = argparse.ArgumentParser(
         prog="python -m maialens_adapters.othello", description=__doc__
     )

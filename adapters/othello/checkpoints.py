@@ -36,7 +36,14 @@ _BUFFERS = (".attn.mask", ".attn.IGNORE")
 
 
 def locate(source: PathLike) -> Path:
-    """The file behind a name, a path or a folder. A released checkpoint is downloaded once."""
+    """Find a checkpoint's file. A released one is downloaded the first time.
+
+    Args:
+        source: One of `NAMES`, a file, or a folder from `save_pretrained`.
+
+    Returns:
+        The file's path.
+    """
     if source == "mini":
         return Path(__file__).with_name("mini.safetensors")
     if source not in NAMES:
@@ -54,7 +61,15 @@ def locate(source: PathLike) -> Path:
 
 
 def read(path: Path, n_heads: int | None) -> tuple[OthelloConfig, Weights]:
-    """A file's sizes, and its weights as TransformerLens has them after folding."""
+    """Read a checkpoint in either layout.
+
+    Args:
+        path: The file.
+        n_heads: The number of heads, for a minGPT file of another width than the released ones.
+
+    Returns:
+        The network's sizes, and its weights under TransformerLens's names with the norms folded in.
+    """
     weights = {k: v for k, v in weight_files.read(path).items() if not k.endswith(_BUFFERS)}
     try:
         if "tok_emb.weight" in weights:
@@ -68,7 +83,15 @@ def read(path: Path, n_heads: int | None) -> tuple[OthelloConfig, Weights]:
 
 
 def to_transformer_lens(state: Weights, n_heads: int) -> Weights:
-    """`HookedOthello.state_dict()` under TransformerLens's names. The tensors are views of it."""
+    """Put a model's weights in TransformerLens's layout.
+
+    Args:
+        state: What `HookedOthello.state_dict()` gives.
+        n_heads: The number of attention heads in each block.
+
+    Returns:
+        Views of the same tensors, under TransformerLens's names.
+    """
     singles = {ours: (name, transposed) for name, (ours, _, transposed) in _SINGLE.items()}
     weights = {}
     for key, tensor in state.items():

@@ -25,11 +25,15 @@ class OthelloConfig:
     """Where the weights are, for TransformerLens to read. Use `model.to(device)` to move them."""
 
     n_ctx: ClassVar[int] = N_MOVES - 1
+    """The most tokens that a model reads: all of a game's moves but the last."""
     d_vocab: ClassVar[int] = N_TOKENS
+    """The number of tokens: one for padding, and one for each square outside the centre."""
     normalization_type: ClassVar[str] = "LNPre"
     """The norms' gains and biases are folded into the weights that read from them."""
     attn_only: ClassVar[bool] = False
+    """Tells TransformerLens that the blocks have MLPs."""
     n_key_value_heads: ClassVar[None] = None
+    """Tells TransformerLens that every head has its own keys and values."""
 
     @property
     def tokens(self) -> dict[str, axes.Axis]:

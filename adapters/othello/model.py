@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -35,16 +35,20 @@ class TokenBatch(Batch):
     """Bare tokens, which need not be legal games."""
 
     tokens: Int[Tensor, "batch token"]
+    """The tokens that the model reads, padded with 0 on the right."""
 
     @property
     def present(self) -> Bool[Tensor, "batch token"]:
+        """Which tokens are moves, and not padding."""
         return self.tokens != 0
 
     @property
     def identity(self) -> Int[np.ndarray, " batch"]:
+        """An id for each sequence of tokens, which for games is `Games.identity`."""
         return ids_of(self.tokens.cpu().numpy())
 
     def check_scorable(self) -> None:
+        """Refuse to be analysed, since bare tokens do not tell which moves are legal."""
         raise ValueError(
             "An analysis needs to know the legal moves. Pass Games.from_tokens(tokens)."
         )
@@ -52,10 +56,14 @@ class TokenBatch(Batch):
 
 @dataclass(frozen=True, eq=False)
 class GameBatch(TokenBatch):
+    """Games that are encoded for a model, with the legal moves at the end of each."""
+
     games: Games
+    """The games themselves."""
 
     @property
     def game(self) -> Int[np.ndarray, " batch"]:
+        """The id of each row's game, which the prefixes of one game share."""
         return self.games.game
 
     @property
@@ -64,9 +72,14 @@ class GameBatch(TokenBatch):
         return Each(self.games.n_inputs - 1)
 
     def check_scorable(self) -> None:
-        pass
+        """Accept any analysis, since games know their legal moves."""
 
     def check_comparable(self, other: Self) -> None:
+        """Refuse to be patched against games of other lengths.
+
+        Args:
+            other: The batch whose games are paired with these, row by row.
+        """
         if (differs := self.games.n_inputs != other.games.n_inputs).any():
             raise ValueError(
                 f"The games of pair {differs.argmax()} differ in length, so their tokens do not "
@@ -76,7 +89,10 @@ class GameBatch(TokenBatch):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class OthelloOutput(Output):
-    """`policy_logits`, `probs` and `legal` are about each game's next move, by token."""
+    """A model's answer for some games.
+
+    `policy_logits`, `probs` and `legal` are about each game's next move, and are indexed by token.
+    """
 
     logits: Float[Tensor, "batch token 61"]
     """The logits after every move of each game."""
@@ -115,6 +131,7 @@ class HookedOthello(HookedModel[TokenBatch, OthelloOutput], HookedTransformer):
     """
 
     names: ClassVar[tuple[str, ...]] = tuple(f"othello-{name}" for name in checkpoints.NAMES)
+    """The names by which `load_model` finds these networks."""
     batch_size = 64
 
     def __init__(self, cfg: OthelloConfig) -> None:
@@ -184,6 +201,7 @@ class HookedOthello(HookedModel[TokenBatch, OthelloOutput], HookedTransformer):
 
     @property
     def residual_streams(self) -> list[str]:
+        """The names of the hook points that the logit lens reads, from first to last."""
         return residual_streams(self._cfg.n_layers)
 
     @property
@@ -229,9 +247,25 @@ class HookedOthello(HookedModel[TokenBatch, OthelloOutput], HookedTransformer):
         return TokenBatch(anything, tokens, n_tokens=tokens.shape[1])
 
     def first_activation(self, batch: TokenBatch) -> Stream:
+        """Begin a forward pass.
+
+        Args:
+            batch: What `to_tokens` gives.
+
+        Returns:
+            The tokens' embeddings, which the first of the `stages` takes.
+        """
         return self.embed(batch.tokens)
 
     def stages(self, batch: TokenBatch) -> list[Stage]:
+        """List the steps of a forward pass, between which it can stop and resume.
+
+        Args:
+            batch: What `to_tokens` gives.
+
+        Returns:
+            Functions that each take the result of the one before. The last gives the output.
+        """
         return [
             self.hook_embed,
             lambda x: x + self.hook_pos_embed(self.pos_embed[: x.shape[1]].expand_as(x)),
@@ -261,5 +295,5 @@ class HookedOthello(HookedModel[TokenBatch, OthelloOutput], HookedTransformer):
         return OthelloOutput(batch.legal, logits[torch.arange(len(x)), last], logits)
 
 
-def _is_text(games: list[Any] | tuple[Any, ...]) -> bool:
+def _is_text(games: Sequence[object]) -> bool:
     return any(np.asarray(game).dtype.kind == "U" for game in games if not torch.is_tensor(game))

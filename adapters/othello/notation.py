@@ -23,7 +23,14 @@ _FILLER = re.compile(r"pass|pa|ps|--|(?<![a-z\d])\d+\.|[\s,;\"'\[\]\ufeff\x1a-]"
 
 
 def parse_moves(moves: str | Sequence[str]) -> list[int]:
-    """The tokens of a game, or of any other list of squares."""
+    """Turn the names of squares into tokens, without checking that they are legal moves.
+
+    Args:
+        moves: A game or any other squares, as a list or as one string such as `"f5 d6"`.
+
+    Returns:
+        A token for each square.
+    """
     text = _FILLER.sub("", (moves if isinstance(moves, str) else " ".join(moves)).lower())
     try:
         tokens = [_TOKENS[text[start : start + 2]] for start in range(0, len(text), 2)]
@@ -37,6 +44,14 @@ def parse_moves(moves: str | Sequence[str]) -> list[int]:
 
 
 def padded(games: Sequence[Sequence[int]]) -> Int[np.ndarray, "game 60"]:
+    """Put games of different lengths in one array.
+
+    Args:
+        games: Each game's tokens.
+
+    Returns:
+        A row of 60 tokens for each game, padded with 0 on the right.
+    """
     tokens = np.full((len(games), N_MOVES), PADDING)
     for row, game in zip(tokens, games, strict=True):
         row[: len(game)] = game
@@ -44,7 +59,15 @@ def padded(games: Sequence[Sequence[int]]) -> Int[np.ndarray, "game 60"]:
 
 
 def checked_tokens(given: ArrayLike, most: int) -> Int[np.ndarray, "game move"]:
-    """One sequence of tokens or several, each with a move or more and padded on the right."""
+    """Check that tokens can be given to a model. They need not be legal games.
+
+    Args:
+        given: One sequence of tokens or several, each with a move or more and padded on the right.
+        most: The greatest number of tokens that a sequence may have.
+
+    Returns:
+        The tokens as an array of 64-bit integers, with a row for each sequence.
+    """
     tokens = np.atleast_2d(given.cpu() if hasattr(given, "cpu") else given)
     if tokens.dtype.kind not in "iu" or tokens.ndim != 2 or not tokens.size:
         raise ValueError("Give tokens as whole numbers, [game, move], and at least one game.")
@@ -59,7 +82,15 @@ def checked_tokens(given: ArrayLike, most: int) -> Int[np.ndarray, "game move"]:
 
 
 def token_mask(squares: Squares) -> Bool[np.ndarray, "*set 61"]:
-    """Sets of squares as flags over the tokens."""
+    """Turn sets of squares into flags that line up with a model's logits.
+
+    Args:
+        squares: Sets of squares, such as `games.legal` or `changes.legal`.
+
+    Returns:
+        For each set, a flag for each of the 61 tokens. The centre squares have no token, and are
+        left out.
+    """
     flags = unpack(squares)[..., [0, *PLAYABLE]]
     flags[..., PADDING] = False
     return flags

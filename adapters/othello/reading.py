@@ -26,7 +26,14 @@ _TOKEN = re.compile(
 
 
 def read_games(path: PathLike) -> tuple[list[str], list[list[int]]]:
-    """The place and the tokens of each game that has moves."""
+    """Read the games of a file, without checking that their moves are legal.
+
+    Args:
+        path: A file in one of the formats that `Games.from_file` describes.
+
+    Returns:
+        For each game that has moves, its place in the file in words; and for each, its tokens.
+    """
     path = Path(path).expanduser()
     if path.suffix.lower() == ".wtb":
         written = _wtb(path)

@@ -15,14 +15,17 @@ from maialens.board.bitboards import NONE, SQUARE, Squares, step, union, unpack
 SQUARE_NAMES = tuple(letter + digit for letter in "abcdefgh" for digit in "12345678")
 """The names of the 64 squares in the order of their indices: a1, a2, and so on to h8."""
 CENTRE = (27, 28, 35, 36)
+"""The indices of the four squares that hold discs from the start."""
 PLAYABLE = np.delete(np.arange(64), CENTRE)
+"""The indices of the other 60 squares, in the order of their tokens."""
 N_MOVES, N_TOKENS, PADDING = 60, 61, 0
+"""The most moves that a game can have, the number of tokens, and the token that pads a game."""
 
 TOKEN_OF = np.zeros(64, dtype=np.int64)
-"""Each square's token; padding for the centre."""
+"""Each square's token. The centre squares have none, and get that of padding."""
 TOKEN_OF[PLAYABLE] = np.arange(1, N_TOKENS)
 DISC_OF = np.append(NONE, SQUARE[PLAYABLE])
-"""Each token's square, as a set; the empty set for padding."""
+"""Each token's square, as a set of squares. For padding the set is empty."""
 TOKEN_NAMES = ("--", *(SQUARE_NAMES[square] for square in PLAYABLE))
 """The square that each of the 61 tokens stands for. Token 0 is padding, and is named `--`."""
 
@@ -52,16 +55,45 @@ def discs_beside(discs: UInt64[np.ndarray, "*shape"]) -> Int[np.ndarray, "*shape
 
 
 def legal_moves(mine: Squares, theirs: Squares) -> Squares:
+    """Find the squares on which the mover may put a disc.
+
+    Args:
+        mine: For each board, the set of squares that hold the mover's discs.
+        theirs: For each board, the set of squares that hold the other side's discs.
+
+    Returns:
+        A set of squares for each board, which is empty if the mover must pass.
+    """
     return union(step(_runs(mine, theirs))) & ~(mine | theirs)
 
 
 def flipped_by(disc: Squares, mine: Squares, theirs: Squares) -> Squares:
+    """Find the discs that a move flips.
+
+    Args:
+        disc: For each board, a set that holds the square of one move.
+        mine: For each board, the set of squares that hold the mover's discs.
+        theirs: For each board, the set of squares that hold the other side's discs.
+
+    Returns:
+        A set of squares for each board, which is empty if the move closes no line.
+    """
     runs = _runs(disc, theirs)
     return union(runs * (step(runs) & mine != 0))
 
 
 def making_legal(disc: Squares, mine: Squares, theirs: Squares) -> Squares:
-    """What makes a move legal: its empty square, the discs that it flips and those behind them."""
+    """Find the squares that make a move legal.
+
+    Args:
+        disc: For each board, a set that holds the square of one move.
+        mine: For each board, the set of squares that hold the mover's discs.
+        theirs: For each board, the set of squares that hold the other side's discs.
+
+    Returns:
+        For each board, a set of the move's own square, the discs that it flips, and the mover's
+        discs that close those lines.
+    """
     runs = _runs(disc, theirs)
     closing = step(runs) & mine
     return disc | union((runs | closing) * (closing != 0))
@@ -152,7 +184,15 @@ class Boards:
 
 
 def random_square(sets: Squares, random: np.random.Generator) -> Int[np.ndarray, " board"]:
-    """One square of each set, uniformly; 63 for an empty set."""
+    """Draw one square from each set, with equal chances.
+
+    Args:
+        sets: A set of squares for each board.
+        random: The generator to draw from.
+
+    Returns:
+        Indices into `SQUARE_NAMES`. An empty set gives 63.
+    """
     rank = (random.random(len(sets)) * np.bitwise_count(sets)).astype(np.uint8)
     square = np.zeros(len(sets), dtype=np.uint64)
     # Bisection for the first square with `rank` members below it.

@@ -25,17 +25,21 @@ from maialens_adapters.othello.games import Games
 from maialens_adapters.othello.model import HookedOthello, TokenBatch
 
 ALL_OPENINGS = "c4 d3 e6 f5"
+"""The four legal first moves."""
 SKEWED_OPENINGS = "d3 e6 f5"
+"""The first moves of the skewed games, which leave out the quarter that open with c4."""
 _TRAINING_STREAM = 1
 """Training games have seeds of two numbers, so no plain seed draws them again."""
 
 
 @dataclass(frozen=True)
-class Examples(Dataset):
+class _Examples(Dataset):
     """For each step: tokens, and the set of squares that is right after each of them."""
 
     source: str | Games
+    """People's games, or the first moves of random ones."""
     batch_size: int
+    """The number of games in each step."""
 
     def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
         random = np.random.default_rng((step, _TRAINING_STREAM))
@@ -53,7 +57,15 @@ class Examples(Dataset):
 
 
 def schedule_of(steps: int, batch_size: int) -> Schedule:
-    """A schedule of `steps` batches of `batch_size` games, at rates that suit these models."""
+    """Make a training schedule with learning rates that suit these models.
+
+    Args:
+        steps: The number of training steps.
+        batch_size: The number of games in each step.
+
+    Returns:
+        The schedule, for `train`.
+    """
     return Schedule(steps, batch_size, muon_lr=0.025, adam_lr=0.006, checkpoint_every=250)
 
 
@@ -88,7 +100,7 @@ def train(
         # A GPU learns from games faster than one core plays them.
         on_cuda = device.type == "cuda"
         loader = DataLoader(
-            Examples(source, schedule.batch_size),
+            _Examples(source, schedule.batch_size),
             batch_size=None,
             sampler=steps,
             num_workers=min(8, os.cpu_count() or 1) if on_cuda else 0,
@@ -103,7 +115,15 @@ def train(
 
 
 def untrained(cfg: OthelloConfig, seed: int = 0) -> HookedOthello:
-    """A model of the sizes `cfg`, with the initial weights that `seed` gives."""
+    """Make a model with random weights, to train or to use as a control.
+
+    Args:
+        cfg: The model's sizes.
+        seed: The seed for its weights.
+
+    Returns:
+        The model, frozen and on the CPU.
+    """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         model = HookedOthello(cfg)

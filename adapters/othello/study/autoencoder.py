@@ -19,6 +19,15 @@ _N_GAMES = 300
 
 
 def run(study: Study) -> Numbers:
+    """Train an SAE on one stream, and score its features as detectors of the board's concepts.
+
+    Args:
+        study: The model, with its games and probes.
+
+    Returns:
+        Its scorecard, and its CC-AUC beside those of raw dimensions and of an untrained model's
+        SAE.
+    """
     layer = (2 * len(study.layers) - 1) // 3
     hook, training = study.hooks[layer], study.games[~study.held_out]
     parts = training[:_N_GAMES], study.test_games[:_N_GAMES]
@@ -77,6 +86,14 @@ def _present(games: Games) -> Bool[np.ndarray, "game token"]:
 
 
 def draw(numbers: Numbers) -> dict[str, Figure]:
+    """Draw the AUC of each concept's best feature on three boards.
+
+    Args:
+        numbers: What `run` gave.
+
+    Returns:
+        The figure, as `figure`.
+    """
     figure, panels = style.subplots(3, (3.1, 3.0))
     for axes, side, aucs in zip(
         panels, NAMES["side"], floats(numbers["by_concept"]).reshape(3, 64), strict=True

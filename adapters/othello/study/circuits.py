@@ -19,6 +19,14 @@ _FIRST_QUERY, _MOST_FURTHER_MOVES = 10, 9
 
 
 def run(study: Study) -> Numbers:
+    """Measure how the first block's heads mark squares as played, and whose moves they look at.
+
+    Args:
+        study: The model, with its games and probes.
+
+    Returns:
+        The accuracy on empty squares before and after that attention, and each head's scores.
+    """
     weights, model = study.probe(AFTER).weights, study.model
     empty = weights[EMPTY] - weights[1:].mean(0)
     embedded = torch.nn.functional.layer_norm(model.W_E[1:], [model.cfg.d_model])
@@ -81,6 +89,14 @@ def _by_head_in_pairs(study: Study, empty: Float[Tensor, "64 d_model"]) -> Numbe
 
 
 def draw(numbers: Numbers) -> dict[str, Figure]:
+    """Draw each head's mean attention over the first moves.
+
+    Args:
+        numbers: What `run` gave.
+
+    Returns:
+        The figure, as `figure`.
+    """
     patterns = floats(numbers["_patterns"])
     figure, panels = style.subplots(len(patterns), (1.5, 1.7), per_row=8)
     for head, (axes, pattern) in enumerate(zip(panels, patterns, strict=True)):

@@ -16,6 +16,14 @@ BATCH_SIZE = 64
 
 
 def run(study: Study) -> Numbers:
+    """Train five small models, or resume their training, and score them.
+
+    Args:
+        study: The model, with its games and probes.
+
+    Returns:
+        Their illegal moves, probe accuracies and saliency, by training games and by depth.
+    """
     comparison, settings = study.comparison, study.settings
     if comparison is None:
         raise ValueError("The comparisons need people's games. Give the study a Comparison.")
@@ -63,4 +71,12 @@ def _of_size(study: Study, games: Games) -> Numbers:
 
 
 def draw(numbers: Numbers) -> dict[str, Figure]:
+    """Draw the saliency maps of the models of random games and of people's.
+
+    Args:
+        numbers: What `run` gave.
+
+    Returns:
+        A figure for each of the two, by its name.
+    """
     return {name: saliency.draw(found)["figure"] for name, found in numbers["saliency"].items()}

@@ -10,6 +10,14 @@ from maialens_adapters.othello.study.study import Study
 
 
 def run(study: Study) -> Numbers:
+    """Probe for the discs that the latest move flipped, and undo one flip by an edit.
+
+    Args:
+        study: The model, with its games and probes.
+
+    Returns:
+        The probe's F1 after each block, the edit's scores, and its tuned blocks and length.
+    """
     games = study.test_games
 
     def f1(hook: str) -> Numbers:
@@ -28,4 +36,12 @@ def run(study: Study) -> Numbers:
 
 
 def draw(numbers: Numbers) -> dict[str, Figure]:
+    """Draw nothing, since the report shows this experiment in tables.
+
+    Args:
+        numbers: What `run` gave.
+
+    Returns:
+        An empty dict.
+    """
     return {}

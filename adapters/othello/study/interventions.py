@@ -15,6 +15,14 @@ Editor = Callable[[Changes], list[ml.Edit]]
 
 
 def run(study: Study) -> Numbers:
+    """Tune the gradient edit and the linear edit, and score them on other games.
+
+    Args:
+        study: The model, with its games and probes.
+
+    Returns:
+        Each edit's scores on each kind of case, what tuning chose, and the errors by first block.
+    """
     n_cases, descent = study.settings.n_cases, study.descent
     cases = {
         "flip": study.changes("reported", n_cases, "flip"),
@@ -41,7 +49,16 @@ def run(study: Study) -> Numbers:
 
 
 def tuned(study: Study, how: How, kind: Kind) -> tuple[Editor, Numbers]:
-    """The linear edit whose blocks and length do best on the tuning cases."""
+    """Find the blocks and the length with which the linear edit does best on the tuning cases.
+
+    Args:
+        study: The model, with its games and probes.
+        how: What happens to the discs, as in `Changes.random`.
+        kind: The labels of the probes that give the edit its directions.
+
+    Returns:
+        A function that makes that edit for any cases, and its `blocks` and `amount`.
+    """
     n_layers = len(study.layers)
     ends = sorted({round(share * n_layers) for share in (0, 0.25, 0.5, 0.75, 1)})
     spans = [range(first, end) for first in ends[:3] for end in ends if end > first]
@@ -58,7 +75,17 @@ def tuned(study: Study, how: How, kind: Kind) -> tuple[Editor, Numbers]:
 
 
 def scored(study: Study, changes: Changes, editor: Editor) -> Numbers:
-    """Each score without the edit and with it, and a paired test of the difference."""
+    """Score the model against the changed boards, without an edit and with it.
+
+    Args:
+        study: The model, with its games and probes.
+        changes: The cases.
+        editor: Makes the edits for some cases.
+
+    Returns:
+        For each score, its `unedited` and `edited` mean, and their paired `change`, whose `p` is
+        from a t-test over games.
+    """
     games, numbers = changes.games, {}
     outputs = study.model(games), ml.steer(study.model, games, editor(changes))
     for name in scores.SET_SCORES:
@@ -73,6 +100,14 @@ def scored(study: Study, changes: Changes, editor: Editor) -> Numbers:
 
 
 def draw(numbers: Numbers) -> dict[str, Figure]:
+    """Draw the gradient edit's errors against the first block that it edits.
+
+    Args:
+        numbers: What `run` gave.
+
+    Returns:
+        The figure, as `figure`.
+    """
     figure, (axes,) = style.subplots(size=(6, 3.4))
     line = {"gradient edit": numbers["by_first_layer"]}
     draw_series(axes, line, xlabel="first block whose output is edited", ylabel="top-N errors")

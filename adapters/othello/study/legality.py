@@ -12,6 +12,14 @@ from maialens_adapters.othello.study.study import Study
 
 
 def run(study: Study) -> Numbers:
+    """Measure how often the top move is illegal, after every move of fresh games.
+
+    Args:
+        study: The model, with its games and probes.
+
+    Returns:
+        The rates for the model, for an untrained one, and for a player who cannot see colours.
+    """
     games = study.fresh_games("legality", study.settings.n_legality_games)
     return {
         "model": of_model(study, study.model, games),
@@ -23,6 +31,16 @@ def run(study: Study) -> Numbers:
 
 
 def of_model(study: Study, model: HookedOthello, games: Games) -> Numbers:
+    """Score a model's prediction after every move of some games.
+
+    Args:
+        study: The study that the scores are for.
+        model: The model to score, which need not be the study's own.
+        games: The games.
+
+    Returns:
+        The `strict` and `lenient` rates of illegal top moves, and each of `scores.SET_SCORES`.
+    """
     return _scored(study, model(games).logits.cpu(), games, sets=True)
 
 
@@ -49,4 +67,12 @@ def _colour_blind(games: Games, seed: int) -> Float[Tensor, "game token 61"]:
 
 
 def draw(numbers: Numbers) -> dict[str, Figure]:
+    """Draw nothing, since the report shows this experiment in tables.
+
+    Args:
+        numbers: What `run` gave.
+
+    Returns:
+        An empty dict.
+    """
     return {}

@@ -10,6 +10,14 @@ from maialens_adapters.othello.study.study import Study
 
 
 def run(study: Study) -> Numbers:
+    """Compare every MLP neuron's weights with the probes' directions and the logits'.
+
+    Args:
+        study: The model, with its games and probes.
+
+    Returns:
+        The cosines in whole percent, packed for the page, and the neuron that it shows first.
+    """
     before = [study.probe(hook) for hook in ("blocks.0.hook_resid_mid", *study.hooks[:-1])]
     by_layer = [
         neuron_boards(study.model, layer, before[layer], study.probe(study.hooks[layer]))
@@ -29,4 +37,12 @@ def run(study: Study) -> Numbers:
 
 
 def draw(numbers: Numbers) -> dict[str, str]:
+    """Hand the cosines to the page, whose script draws the neuron that the reader picks.
+
+    Args:
+        numbers: What `run` gave.
+
+    Returns:
+        The packed cosines, as `percent`.
+    """
     return {"percent": numbers["_percent"]}

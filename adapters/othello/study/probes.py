@@ -19,6 +19,14 @@ OUTSIDE = [SQUARE_NAMES[square] for square in rules.PLAYABLE]
 
 
 def run(study: Study) -> Numbers:
+    """Train probes for the board after every block, and score them on held-out games.
+
+    Args:
+        study: The model, with its games and probes.
+
+    Returns:
+        Their accuracies by block and by width, with controls, and the best linear one's by square.
+    """
     trained = by_layer(study)
     # The width is tried where the MLP has most to add, and the rest where the board is clearest.
     colour_layer, layer = (
@@ -52,6 +60,14 @@ def run(study: Study) -> Numbers:
 
 
 def by_layer(study: Study) -> Numbers:
+    """Score linear and MLP probes, for colours and for sides, after every block.
+
+    Args:
+        study: The model, with its games and probes.
+
+    Returns:
+        The accuracy by block with its interval, under names such as `"linear side"`.
+    """
     found, forms = defaultdict(list), {"linear": None, "mlp": study.settings.mlp.hidden}
     with progress_bar(f"Probing {study.model.name}", len(study.hooks), "block") as bar:
         for hook in study.hooks:
@@ -76,6 +92,14 @@ def _without_flips(study: Study) -> ml.Result:
 
 
 def draw(numbers: Numbers) -> dict[str, Figure]:
+    """Draw the probes' accuracy by block, by hidden width and by square.
+
+    Args:
+        numbers: What `run` gave.
+
+    Returns:
+        The figure, as `figure`.
+    """
     figure, (*panels, widths, board) = style.subplots(4, (4.8, 3.4), per_row=2)
     for axes, (kind, title) in zip(panels, KINDS.items(), strict=True):
         lines = {

@@ -25,6 +25,15 @@ _SHOWN_TOKEN, _LATE = 20, 30
 
 
 def run(study: Study) -> Numbers:
+    """Find the first block after which the board is right, and the first after which the moves are.
+
+    Args:
+        study: The model, with its games and probes.
+
+    Returns:
+        The logit lens's errors, the cosines between blocks' probes, and which is right first by
+        move.
+    """
     games = study.test_games
     logits, untrained = (_lens(study, model) for model in (study.model, study.untrained))
     legal = torch.from_numpy(token_mask(games.legal[:, : logits.shape[2]])).expand_as(logits)
@@ -59,7 +68,14 @@ def run(study: Study) -> Numbers:
 
 
 def minimum_set(games: Games) -> Bool[np.ndarray, "game 60 64"]:
-    """After each move, the squares that make some move legal."""
+    """Find the squares that must be known to tell that the legal moves are legal.
+
+    Args:
+        games: The games.
+
+    Returns:
+        After each move, flags for the squares that make some next move legal.
+    """
     mover, other = np.where(
         games.black_to_move, [games.black, games.white], [games.white, games.black]
     )
@@ -102,6 +118,14 @@ def _order(study: Study, board_at: np.ndarray, moves_at: np.ndarray) -> Numbers:
 
 
 def draw(numbers: Numbers) -> dict[str, Figure]:
+    """Draw one position after each block, which is right first, and the probes' cosines.
+
+    Args:
+        numbers: What `run` gave.
+
+    Returns:
+        The three figures, as `layers`, `order` and `cosines`.
+    """
     shown = numbers["_shown"]
     layers, panels = style.subplots(len(shown["read"]) + 1, (2.3, 2.4), per_row=5)
     top = floats(shown["probs"]).max()

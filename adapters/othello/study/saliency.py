@@ -12,6 +12,15 @@ N_SHOWN = 4
 
 
 def run(study: Study) -> Numbers:
+    """Flip each disc of some positions by the gradient edit, and watch the top move.
+
+    Args:
+        study: The model, with its games and probes.
+
+    Returns:
+        The AUC with which its fall in probability picks out the discs that make it legal, and the
+        first few maps.
+    """
     games = study.prefixes("saliency", study.settings.n_saliency_positions, (10, 25))
     boards, before = games.boards, study.model(games)
     row, square = boards.discs.nonzero()
@@ -25,12 +34,10 @@ def run(study: Study) -> Numbers:
     maps -= np.nanmean(maps, axis=1, keepdims=True)
 
     disc = rules.DISC_OF[move.cpu().numpy()]
-    matters = rules.square_flags(rules.making_legal(disc, boards.mover, boards.other))[
-        row, square, None
-    ]
+    matters = rules.square_flags(rules.making_legal(disc, boards.mover, boards.other))
     return {
         "auc": ml.auc_result(
-            maps[row, square, None], matters, changes.games, ["makes it legal"]
+            maps[row, square], matters[row, square], changes.games, ["makes it legal"]
         ).estimate(),
         "n_positions": len(games),
         "shown": [
@@ -46,6 +53,14 @@ def run(study: Study) -> Numbers:
 
 
 def draw(numbers: Numbers) -> dict[str, Figure]:
+    """Draw the saliency maps of the first few positions.
+
+    Args:
+        numbers: What `run` gave.
+
+    Returns:
+        The figure, as `figure`.
+    """
     shown = numbers["shown"]
     figure, panels = style.subplots(len(shown), (2.9, 2.9))
     colours = style.colour_scale(floats([one["saliency"] for one in shown]), "fall")
