@@ -17,16 +17,18 @@ from maialens.downloads import DownloadError
 from maialens.model import training as loop
 from maialens.model.training import Schedule
 from maialens_adapters.othello import (
+    SQUARE_NAMES,
     Changes,
     Games,
     HookedOthello,
     OthelloConfig,
     checkpoints,
     label_boards,
+    neuron_boards,
     scores,
+    token_mask,
     training,
 )
-from maialens_adapters.othello.notation import token_mask
 from tests.adapters.othello.test_games import RECORDED
 from tests.conftest import small_sae
 from tests.helpers import close
@@ -296,6 +298,50 @@ def test_set_scores_on_a_worked_case():
         for score in (scores.is_illegal, *scores.SET_SCORES.values())
     ]
     close(found, [1, 2, 2 / 5, 3])
+
+
+@pytest.mark.parametrize("name", scores.SET_SCORES)
+def test_a_sweep_scores_changes_a_chunk_at_a_time_against_their_own_boards(tiny, name, monkeypatch):
+    changes = Changes.random(Games.random(400).prefix(np.arange(400) % 30 + 10), "flip")
+    score, sizes = scores.SET_SCORES[name], []
+    expected = score(tiny(changes.games).policy_logits, torch.from_numpy(token_mask(changes.legal)))
+    monkeypatch.setitem(
+        scores.SET_SCORES, name, lambda *given: sizes.append(len(given[0])) or score(*given)
+    )
+    idle = ml.edits.scale(("z", 0), 1.0)
+    result = ml.sweep(tiny, changes.games, lambda _: idle, {"_": [0]}, changes.metric(name))
+    assert result.name == name
+    assert max(sizes) < len(changes)
+    close(result.values[:, 0], expected)
+
+
+def test_results_are_subtracted_only_for_the_same_prefixes(tiny):
+    games = Games.random(6).prefix([3, 8, 20, 59, 60, 60])
+    lens = ml.logit_lens(tiny, games).averaged("stream")
+    # A game's identity is its own, whatever the batch that it is padded to.
+    assert lens.data["identity"].values.tolist() == [games[i].identity[0] for i in range(6)]
+    assert not (lens - ml.Result.of(lens.name, lens.values, games)).mean()
+    with pytest.raises(ValueError, match="same positions"):
+        lens - ml.Result.of(lens.name, lens.values, games.prefix(30))
+
+
+def test_a_misspelt_change_and_a_probe_of_other_labels_are_refused(tiny):
+    games, hook = Games.random(20), ("resid_post", 0)
+    changes, side = Changes.random(games.prefix(20), "flip"), label_boards(games)
+    backwards = ml.Classes(side.values[..., ::-1], SQUARE_NAMES[::-1], side.names)
+    reordered, colour = (
+        ml.train_probe(tiny, games, labels, hook, ml.ProbeTraining(batch_size=64))
+        for labels in (backwards, label_boards(games, "colour"))
+    )
+    for refused, message in [
+        (lambda: Changes.random(games, "remove"), "flip, erase, unflip"),
+        (lambda: changes.metric("error"), "errors, jaccard, hamming"),
+        (lambda: changes.by_adding({hook: reordered}, 1), "label_boards"),
+        (lambda: changes.by_gradient([reordered]), "label_boards"),
+        (lambda: neuron_boards(tiny, 1, colour, colour), "'side'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            refused()
 
 
 def test_mini_plays_legally_has_a_board_and_can_be_edited(mini):

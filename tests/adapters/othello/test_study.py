@@ -1,5 +1,7 @@
+import ast
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +11,12 @@ import torch
 import maialens as ml
 from maialens.reports import running
 from maialens.reports.provenance import present_code
+from maialens_adapters import othello
 from maialens_adapters.othello import (
     Games,
     HookedOthello,
     __main__,
+    label_boards,
     neuron_boards,
     plot_board,
     training,
@@ -96,6 +100,31 @@ def test_a_redo_trains_the_small_models_again_if_other_code_did(finished, tmp_pa
     model = Path("models", "synthetic", "model.safetensors")
     assert (out / "earlier" / "1" / model).read_bytes() == (finished / model).read_bytes()
     assert (out / model).read_bytes() != (finished / model).read_bytes()
+
+
+def test_a_studys_probes_are_train_probes_in_whatever_order_they_are_asked_for():
+    model = training.untrained(replace(TINY, n_layers=3))
+    study = Study(model, TOY)
+    first, second, third = study.hooks
+    labels = label_boards(study.games)
+    for hook in (second, third, "blocks.0.hook_resid_mid", first, "blocks.1.hook_resid_mid"):
+        alone = ml.train_probe(model, study.games, labels, hook, PROBE)
+        close(study.probe(hook).weights, alone.weights)
+        read, true = study.reading(hook)
+        accuracy = study.by_move("accuracy", (read == true).mean(-1))
+        close(accuracy.mean("move"), alone.accuracy.mean(alone.accuracy.axes))
+
+
+def test_the_study_imports_only_the_adapters_public_names():
+    imported = {
+        f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
+        for path in Path(reproduce.__file__).parent.glob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for alias in node.names
+    }
+    used = {name.split(".")[2] for name in imported if name.startswith(othello.__name__ + ".")}
+    assert used - set(othello.__all__) == {"study"}
 
 
 def test_the_baselines_are_at_their_known_levels():
