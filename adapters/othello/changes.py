@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, Self, get_args
+from typing import Literal, Self, TypeVar, get_args
 
 import numpy as np
 import torch
@@ -21,6 +21,8 @@ from maialens_adapters.othello.notation import token_mask
 
 How = Literal["flip", "erase", "unflip"]
 """Swap a disc's colour; take it off; or swap one that the latest move has just flipped."""
+
+Hook = TypeVar("Hook", bound=HookName)
 
 _CENTRE = union(SQUARE[list(rules.CENTRE), None])
 
@@ -120,7 +122,7 @@ class Changes:
             for probe in probes
         ]
 
-    def by_adding(self, probes: Mapping[HookName, Probe], amount: float) -> list[Edit]:
+    def by_adding(self, probes: Mapping[Hook, Probe], amount: float) -> list[Edit]:
         """Make the edit of Nanda et al.: add the direction from the disc's old class to its new.
 
         Args:

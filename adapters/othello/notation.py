@@ -58,7 +58,7 @@ def padded(games: Sequence[Sequence[int]]) -> Int[np.ndarray, "game 60"]:
     return tokens
 
 
-def checked_tokens(given: ArrayLike, most: int) -> Int[np.ndarray, "game move"]:
+def checked_tokens(given: object, most: int) -> Int[np.ndarray, "game move"]:
     """Check that tokens can be given to a model. They need not be legal games.
 
     Args:
@@ -68,7 +68,7 @@ def checked_tokens(given: ArrayLike, most: int) -> Int[np.ndarray, "game move"]:
     Returns:
         The tokens as an array of 64-bit integers, with a row for each sequence.
     """
-    tokens = np.atleast_2d(given.cpu() if hasattr(given, "cpu") else given)
+    tokens = np.atleast_2d(np.asarray(given.cpu() if hasattr(given, "cpu") else given))
     if tokens.dtype.kind not in "iu" or tokens.ndim != 2 or not tokens.size:
         raise ValueError("Give tokens as whole numbers, [game, move], and at least one game.")
     if tokens.shape[1] > most:

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Int, Shaped
 from torch import Tensor
-from transformer_lens import ActivationCache
 
 import maialens as ml
 from maialens.reports import Numbers
@@ -38,7 +38,7 @@ class Study:
         self.layers = range(model.cfg.n_layers)
         self.hooks = [f"blocks.{layer}.hook_resid_post" for layer in self.layers]
         self._probes: dict[tuple[str, Kind, int | None], ml.Probe] = {}
-        self._latest: dict[str, ActivationCache] = {}
+        self._latest: dict[str, Any] = {}
 
     def fresh_games(self, purpose: str, n_games: int) -> Games:
         """Draw random games that neither training nor any other purpose draws.
@@ -173,7 +173,8 @@ class Study:
         Returns:
             An edit for each block from the `first` on.
         """
-        return self._descent(changes, **self.descent_choice | choice)
+        chosen: Numbers = self.descent_choice | choice
+        return self._descent(changes, **chosen)
 
     @cached_property
     def descent_choice(self) -> Numbers:
@@ -205,7 +206,7 @@ class Study:
         )
         return changes.by_gradient(probes, steps=self.settings.descent_steps, **options)
 
-    def _cache(self, hook: str) -> ActivationCache:
+    def _cache(self, hook: str) -> Any:
         """One stream of `games`. Only the latest is kept, since together they fill gigabytes."""
         if hook not in self._latest:
             layer = self.model.point(hook).layer()
