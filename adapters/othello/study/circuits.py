@@ -35,7 +35,8 @@ def run(study: Study) -> Numbers:
 
     def accuracy(hook: str) -> Numbers:
         read, true = study.reading(hook)
-        return study.by_move("accuracy", ((read == EMPTY) == (true == EMPTY)).mean(-1)).estimate()
+        right = (read == EMPTY) == (true == EMPTY)
+        return study.by_move("accuracy", right.mean(-1), limits=(0, 1)).estimate()
 
     games = study.test_games[:200]
     patterns = _in_first_block(study, games, "pattern").cpu()

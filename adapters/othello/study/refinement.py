@@ -103,11 +103,14 @@ def _order(study: Study, board_at: np.ndarray, moves_at: np.ndarray) -> Numbers:
     flags = (board_at < moves_at, (board_at == moves_at) & ~neither, board_at > moves_at, neither)
     shares = {order: study.by_move("share", one) for order, one in zip(ORDERS, flags, strict=True)}
     lead = shares["moves first"] - shares["board first"]
-    first = {"board": board_at, "moves": moves_at}
+    first = {
+        name: np.where(at < never, at, np.nan)
+        for name, at in (("board", board_at), ("moves", moves_at))
+    }
     return {
         "by_move": {order: share.mean() for order, share in shares.items()},
         "mean_layer": {
-            name: series(study.by_move(name, np.where(at < never, at, np.nan)), "move")
+            name: series(study.by_move(name, at, limits=(0, never - 1)), "move")
             for name, at in first.items()
         },
         "moves_lead": {

@@ -146,6 +146,7 @@ class Study:
         name: str,
         values: Shaped[np.ndarray | Tensor, "game token"],
         games: Games | None = None,
+        limits: tuple[float, float] | None = None,
     ) -> ml.Result:
         """Make a result from a number for each token of some games.
 
@@ -153,15 +154,16 @@ class Study:
             name: What the numbers measure.
             values: The numbers, or flags.
             games: The games. By default they are the held-out ones.
+            limits: The range of the numbers, within which intervals stay. For flags it is 0 to 1.
 
         Returns:
             The result by `move`, undefined past each game's end.
         """
         games = self.test_games if games is None else games
-        numbers = torch.as_tensor(values).cpu().float().numpy()
-        moves = np.arange(1, numbers.shape[1] + 1)
-        defined = np.where(moves <= games.n_inputs[:, None], numbers, np.nan)
-        return ml.Result.of(name, defined, games, {"move": moves})
+        moves = np.arange(1, values.shape[1] + 1)
+        result = ml.Result.of(name, values, games, {"move": moves}, limits=limits)
+        is_played = moves <= games.n_inputs[:, None]
+        return result.where(result.data.copy(data=is_played))
 
     def descent(self, changes: Changes, **choice: float) -> list[ml.Edit]:
         """Make Li et al.'s gradient edit, with their MLP probes for black and white.

@@ -115,6 +115,17 @@ def test_a_studys_probes_are_train_probes_in_whatever_order_they_are_asked_for()
         close(accuracy.mean("move"), alone.accuracy.mean(alone.accuracy.axes))
 
 
+def test_a_result_by_move_leaves_out_padding_and_keeps_its_intervals_in_range():
+    study, games = Study(training.untrained(TINY), TOY), Games.random(3).prefix([1, 2, 2])
+    flags = torch.tensor([[True, True], [True, False], [False, True]])
+    for result, top in (
+        (study.by_move("flag", flags, games), 1),
+        (study.by_move("block", 5 * flags, games, limits=(0, 5)), 5),
+    ):
+        close(result.mean(), [top * 2 / 3, top / 2])
+        assert 0 <= result.interval().min() < result.interval().max() <= top
+
+
 def test_the_study_imports_only_the_adapters_public_names():
     imported = {
         f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
