@@ -246,6 +246,9 @@ class HookedOthello(HookedModel[TokenBatch, OthelloOutput], HookedTransformer):
         anything = tokens.new_ones(len(tokens), self._cfg.d_vocab, dtype=torch.bool)
         return TokenBatch(anything, tokens, n_tokens=tokens.shape[1])
 
+    def example_inputs(self, n_positions: int) -> Games:
+        return Games.random(n_positions).prefix(20)
+
     def first_activation(self, batch: TokenBatch) -> Stream:
         """Begin a forward pass.
 

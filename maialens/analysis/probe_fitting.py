@@ -59,6 +59,8 @@ class ProbeTraining:
                 raise ValueError(f"{name}={number} must be a positive number.")
         if self.batch_size is None and self.lr != ProbeTraining.lr:
             raise ValueError("lr is Adam's learning rate, and Adam needs a batch_size. Give both.")
+        if self.batch_size and self.max_iterations is None:
+            object.__setattr__(self, "max_iterations", _ADAM_STEPS)
 
 
 def fit_probe(

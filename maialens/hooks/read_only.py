@@ -9,6 +9,8 @@ from torch import Tensor
 
 def read_only(tensor: Tensor, cure: str) -> Tensor:
     """The tensor, such that a write to it or to a view of it is an error that gives `cure`."""
+    if type(tensor) is not Tensor:  # It cannot be of two subclasses.
+        return tensor
     guarded = tensor.as_subclass(_ReadOnly)
     guarded.cure = cure
     return guarded

@@ -22,6 +22,7 @@ Games: TypeAlias = ArrayLike | Sample
 Limits = tuple[float, float]
 Label = TypeVar("Label", bound=Hashable)
 
+_OPEN = (-np.inf, np.inf)
 _BASELINES = ("unedited", "source")
 _WITH_EACH_NUMBER = (*_BASELINES, "gap", "counted")
 _RESERVED = {"position", "game", "identity", "fen", "bound", *_WITH_EACH_NUMBER}
@@ -44,7 +45,7 @@ class Result:
     `unedited` is the baseline, and `source` the metric of the run that was patched from. Where
     there is a `gap`, the mean is the sum of the numbers over the sum of the gaps. Where there is
     `counted`, as for an AUC, each number is only one position's contribution to the mean."""
-    limits: Limits = field(default=(-np.inf, np.inf), kw_only=True)
+    limits: Limits = field(default=_OPEN, kw_only=True)
     """The least and the greatest value that a mean can have. Intervals stay within them."""
 
     @classmethod
@@ -82,7 +83,7 @@ class Result:
         for key, value in baselines.items():
             baseline = as_array(value) if key == "counted" else as_floats(value)
             coords[key] = (dims[: baseline.ndim], baseline)
-        limits = limits or ((0, 1) if given.dtype == bool else (-np.inf, np.inf))
+        limits = limits or ((0, 1) if given.dtype == bool else _OPEN)
         return cls(xr.DataArray(as_floats(given), coords, dims=dims, name=name), limits=limits)
 
     @classmethod
@@ -209,14 +210,13 @@ class Result:
             raise ValueError(f"{self.name} is not a plain mean of numbers that could be mapped.")
 
         def derived(result: Result) -> xr.DataArray:
-            return function(result.data).astype(float).transpose("position", ...)
+            return function(result.data).transpose("position", ...)
 
         kept = [baseline for baseline in _BASELINES if baseline in self.data.coords]
-        baselines = {baseline: derived(self.baseline(baseline)).variable for baseline in kept}
+        baselines = {run: derived(self.baseline(run)).astype(float).variable for run in kept}
         about = {k: v.variable for k, v in self.data.coords.items() if v.dims == ("position",)}
-        return Result(
-            derived(self.without_baseline()).assign_coords(about | baselines).rename(name)
-        )
+        data = derived(self.without_baseline()).assign_coords(about | baselines).rename(name)
+        return Result(data.astype(float), limits=(0, 1) if data.dtype == bool else _OPEN)
 
     def baseline(self, run: str = "unedited") -> "Result":
         """Take the metric of a run that the edited ones are compared with.
@@ -331,8 +331,9 @@ class Result:
         if not 0 < confidence < 1:
             raise ValueError(f"confidence={confidence} must lie between 0 and 1, as 0.95 does.")
         mean = self.mean(over)
-        bounds = uncertainty.bootstrap_interval(*self._by_game(over), confidence, n_resamples, seed)
-        bounds = bounds.clip(*self.limits).reshape(2, *mean.shape)
+        options = (self.limits, confidence, n_resamples, seed)
+        bounds = uncertainty.bootstrap_interval(*self._by_game(over), *options)
+        bounds = bounds.reshape(2, *mean.shape)
         return mean.expand_dims(bound=["low", "high"]).copy(data=bounds)
 
     def estimate(self) -> dict[str, float]:

@@ -13,7 +13,12 @@ _RESAMPLES_AT_ONCE = 100
 
 
 def bootstrap_interval(
-    sums: ByGame, weights: ByGame, confidence: float, n_resamples: int, seed: int
+    sums: ByGame,
+    weights: ByGame,
+    limits: tuple[float, float],
+    confidence: float,
+    n_resamples: int,
+    seed: int,
 ) -> Float[np.ndarray, "2 cell"]:
     """Percentiles over resampled games, widened as Student's interval is wider than the normal
     one. Plain percentiles are far too narrow for few games. NaN for fewer than two."""
@@ -33,8 +38,15 @@ def bootstrap_interval(
         by_spread = 2 * squares.sum(0) ** 2 / (n_games * squares.var(0))
     n = np.fmin(_effective(weights), 1 + by_spread)
     widening = special.stdtrit(n - 1, upper) / special.ndtri(upper) * np.sqrt(n / (n - 1))
-    bounds[:, enough] = mean + widening * (percentiles.reshape(2, -1) - mean)
-    return bounds
+    found = mean + widening * (percentiles.reshape(2, -1) - mean)
+    if np.isfinite(limits).all():
+        # Where all games agree, resampling shows nothing. This is the largest share of other games
+        # that could have gone unseen (Clopper and Pearson, 1934).
+        unseen = 1 - (1 - upper) ** (1 / (weights != 0).sum(0))
+        all_agree = found[1] - found[0] < 1e-12
+        found = np.where(all_agree, mean + unseen * (np.array(limits)[:, None] - mean), found)
+    bounds[:, enough] = found
+    return bounds.clip(*limits)
 
 
 def p_value(sums: Float[np.ndarray, " game"], weights: Float[np.ndarray, " game"]) -> float:

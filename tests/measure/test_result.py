@@ -241,3 +241,10 @@ def test_a_missing_flag_and_a_part_of_an_auc_are_refused():
     for part in (lambda: result.where(labels), lambda: result.sel(position=slice(0, 50))):
         with pytest.raises(ValueError, match="among="):
             part()
+
+
+def test_a_rate_that_no_game_departs_from_is_not_certain():
+    for count in (0, 40):
+        flags = np.full((40, 3), bool(count))
+        exact = stats.binomtest(count, 40).proportion_ci()
+        close(Result.of("x", flags.ravel(), np.arange(120) // 3).interval(), exact, 1e-9)
