@@ -189,7 +189,7 @@ def _by_lbfgs(network: nn.Module, loss: Callable[[], Tensor], cfg: ProbeTraining
 def _by_adam(
     network: nn.Module, loss: Callable[[Tensor], Tensor], n_rows: int, cfg: ProbeTraining
 ) -> bool:
-    """Whether it converged: whether its last quarter lowered the loss by less than a tenth."""
+    """Whether it converged, as far as the mean loss in each quarter of the steps shows."""
     optimizer = torch.optim.Adam(network.parameters(), betas=(0.9, 0.99), fused=True)
     random, n_steps = torch.Generator().manual_seed(cfg.seed), cfg.max_iterations or _ADAM_STEPS
     losses = []
@@ -197,5 +197,9 @@ def _by_adam(
         optimizer.param_groups[0]["lr"] = cfg.lr * (1 - step / n_steps)
         losses.append(loss(torch.randint(n_rows, (cfg.batch_size or n_rows,), generator=random)))
         optimizer.step()
-    *_, third, last = (part.mean() for part in torch.stack(losses).tensor_split(4))
-    return bool(last > 0.9 * third)
+    quarters = torch.stack([part.mean() for part in torch.stack(losses).tensor_split(4)]).cpu()
+    early, middle, late = (-quarters.diff()).tolist()
+    # The learning rate is by then a third of what it was, and so is the progress of a probe that
+    # has only begun.
+    has_only_begun = early > middle > late > early / 6 > 0
+    return n_steps >= 4 and not has_only_begun and late < 0.1 * quarters[2].item()

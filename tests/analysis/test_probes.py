@@ -1,3 +1,5 @@
+import warnings
+
 import chess
 import numpy as np
 import pytest
@@ -98,10 +100,12 @@ def test_by_default_a_probe_converges_on_ill_conditioned_activations_and_rare_co
         close(weights * spread, theirs.coef_[0], 0.02 * abs(theirs.coef_).max())
     for cfg in (
         ProbeTraining(max_iterations=3),
-        ProbeTraining(batch_size=512, max_iterations=8, lr=0.5),
+        ProbeTraining(batch_size=512, max_iterations=100, lr=0.002),
     ):
         with pytest.warns(ConvergenceWarning, match="max_iterations"):
             fit_probe(x, y[:, :1], cfg)
+    with warnings.catch_warnings(action="error"):
+        fit_probe(x, y[:, :1], ProbeTraining(batch_size=512, lr=0.1))
 
 
 def test_two_classes_read_as_flags_do_and_a_cache_as_its_positions(model, many):
