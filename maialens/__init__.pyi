@@ -32,7 +32,7 @@ from .board.evaluations import Evaluation
 from .board.positions import Positions
 from .board.ratings import LEVEL_ELOS
 from .board.responses import threat_responses
-from .cluster import ray_cluster
+from .cluster import Cluster, ray_cluster
 from .data import bundled_evaluations, bundled_games
 from .hooks import edits
 from .hooks.edits import Each, Edit
@@ -56,6 +56,7 @@ __all__ = [
     "LEVEL_ELOS",
     "Activations",
     "Classes",
+    "Cluster",
     "Direction",
     "Each",
     "Edit",

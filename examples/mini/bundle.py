@@ -20,7 +20,7 @@ import torch
 from maialens import LEVEL_ELOS, HookedMaia, Positions, Stockfish
 from maialens.files import atomic
 from maialens.model.maia import OpeningWarning
-from maialens.paper.cases import with_threats
+from maialens.paper.intervention_set import with_threats
 from maialens.progress import progress_bar
 from maialens.text_files import zstd
 

@@ -1,85 +1,77 @@
-"""A model's activations on the choosing games, and its SAEs (section 4), kept in a folder."""
+"""Section 4: a model's SAEs, and the activations that train them, kept in a folder."""
 
 import shutil
-from functools import cached_property
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
-import numpy as np
 import torch
+from sae_lens import SAE
 
 import maialens as ml
-from maialens.cluster import Cluster
 from maialens.paper.samples import Samples
 
 POOLED = "hook_pooled"
+"""Stored too, since the model's own move can be found from it without a second forward pass."""
 
 
+@dataclass(frozen=True)
 class Autoencoders:
-    """One model's SAEs. Each is trained when first asked for, unless the folder has it.
+    """One model's SAEs. Whatever is asked for is made, unless the folder has it already."""
 
-    Args:
-        model: The model whose activations they read.
-        hooks: The hook points, each of which gets an SAE.
-        samples: The positions and the settings.
-        folder: Where the activations, the checkpoints and the SAEs are kept.
-        cluster: The Ray cluster that does the work, if any.
-    """
+    model: ml.HookedMaia
+    """The model whose activations they read."""
+    hooks: list[str]
+    """The hook points, each of which gets an SAE."""
+    samples: Samples
+    """The positions and the settings."""
+    folder: Path
+    """Where the activations, the checkpoints and the SAEs are kept."""
+    cluster: ml.Cluster | None
+    """The Ray cluster that does the work, if any."""
 
-    def __init__(
-        self,
-        model: ml.HookedMaia,
-        hooks: list[str],
-        samples: Samples,
-        folder: Path,
-        cluster: Cluster | None,
-    ) -> None:
-        self.model, self.hooks, self.folder = model, hooks, folder
-        self._samples, self._cluster = samples, cluster
+    def activations(self, part: Literal["training", "validation"]) -> dict[str, ml.Activations]:
+        """Collect the activations of the positions that train the SAEs, or that validate them.
 
-    @cached_property
-    def training(self) -> dict[str, ml.Activations]:
-        return self._collect(self._samples.for_saes[0], "training")
+        Args:
+            part: Which of the two.
 
-    @cached_property
-    def validation(self) -> dict[str, ml.Activations]:
-        return self._collect(self._samples.for_saes[1], "validation")
-
-    @cached_property
-    def validation_labels(self) -> np.ndarray:
-        return ml.label_concepts(self._samples.for_saes[1])
-
-    @cached_property
-    def saes(self) -> dict[str, Any]:
-        """All the SAEs, by hook name."""
-        return {hook: self._trained(hook) for hook in self.hooks}
-
-    @cached_property
-    def last(self) -> Any:
-        """The SAE of the last hook point, which is the one that steers."""
-        return self._trained(self.hooks[-1])
-
-    def _collect(self, positions: ml.Positions, name: str) -> dict[str, ml.Activations]:
-        store, hooks = self.folder / "activations" / name, [*self.hooks, POOLED]
+        Returns:
+            The activations by hook name: at `hooks`, and at `POOLED`.
+        """
         return ml.collect(
-            self.model, positions, hooks, store=store, dtype=torch.float16, cluster=self._cluster
+            self.model,
+            self.samples.for_saes[part],
+            [*self.hooks, POOLED],
+            store=self.folder / "activations" / part,
+            dtype=torch.float16,
+            cluster=self.cluster,
         )
 
-    def _trained(self, hook: str) -> Any:
+    def sae(self, hook: str) -> SAE:
+        """Train an SAE, stopping early on the validation positions' CC-AUC.
+
+        Args:
+            hook: One of `hooks`.
+
+        Returns:
+            The SAE, as it was saved.
+        """
         folder, checkpoints = self.folder / "saes" / hook, self.folder / "checkpoints" / hook
         if not folder.exists():
+            labels = ml.label_concepts(self.samples.for_saes["validation"])
             (sae,) = ml.train_saes(
-                self.training[hook],
-                [self._samples.settings.sae],
-                validation=(self.validation[hook], self.validation_labels),
+                self.activations("training")[hook],
+                [self.samples.settings.sae],
+                validation=(self.activations("validation")[hook], labels),
                 checkpoints=checkpoints,
                 device=self.model.device,
-                cluster=self._cluster,
+                cluster=self.cluster,
             )
-            sae.cfg.metadata.positions = self._samples.choosing.digest
+            sae.cfg.metadata.positions = self.samples.training.digest
             ml.save_sae(sae, folder)
         shutil.rmtree(checkpoints, ignore_errors=True)
         sae = ml.load_sae(folder, self.model.device)
-        if sae.cfg.metadata.positions != self._samples.choosing.digest:
+        if sae.cfg.metadata.positions != self.samples.training.digest:
             raise FileExistsError(f"{folder} was trained on another split. Use another folder.")
         return sae

@@ -30,6 +30,9 @@ def work_left(study: Study, names: Collection[str], afresh: bool = False) -> Wor
         study: The model, data and settings, and the folder with what is done already.
         names: The experiments.
         afresh: Whether the SAEs, activations and search in that folder are to be made again.
+
+    Returns:
+        The amount of each kind of work that is left.
     """
     settings, wanted, work = study.settings, set(names), Work()
     steers, reads = wanted & set(STEERING), wanted & {"concepts", "squares"}
@@ -56,7 +59,7 @@ def work_left(study: Study, names: Collection[str], afresh: bool = False) -> Wor
                 steps = settings.sae.steps - steps_done(folder / "checkpoints" / hook / "0")
                 work["sae"] += steps * (settings.sae.width or 2 * study.model.cfg.d_model)
 
-    hooks = study.trained.hooks
+    hooks = study.autoencoders.hooks
     if wanted - SELF_CONTAINED:
         train(study.folder, hooks if "training" in wanted else hooks[-1:] * bool(steers or reads))
     if reads:
@@ -81,19 +84,36 @@ def work_left(study: Study, names: Collection[str], afresh: bool = False) -> Wor
         work["engine"] += int(left * _CANDIDATE_SHARE)
         run(left * _THREATENED_SHARE, 2)
         run(left * _CANDIDATE_SHARE, n_levels)
+        # The numbers of sweeps by features and by directions, and of all their cells together.
         sweeps = {
-            "boosting": (2.5, n_strengths * (1.5 + n_runs)),
-            "suppression": (2, n_strengths + n_runs),
-            "controls": (7, 4 * n_strengths + 2 * n_runs),
-            "side_effects": (4, 4),
+            "boosting": (2, 0, n_strengths * (1 + n_runs)),
+            "suppression": (2, 0, n_strengths + n_runs),
+            "controls": (1, 6, 1 + 4 * n_strengths + 2 * n_runs),
+            "side_effects": (0, 4, 4),
         }
-        for n_sweeps, n_cells in (sweeps[name] for name in steers):
+        share = settings.choosing_share
+        run(settings.n_cases * share / (1 - share), n_levels, n_strengths)
+        for by_features, by_directions, n_cells in (sweeps[name] for name in steers):
+            n_sweeps = by_features + by_directions
             run(settings.n_cases * n_sweeps, n_levels, n_cells / n_sweeps)
+            if settings.protocol == "authors":
+                # Each level runs on its own, and once more to read the features.
+                work["trunk"] += settings.n_cases * by_directions * (2 * n_levels - 1)
+                work["blocks"] += settings.n_cases * by_directions * n_levels
+    if "side_effects" in wanted:
+        run(4 * settings.n_all_levels, 1, 6)
     return +work
 
 
 def seconds_per_unit(study: Study) -> dict[str, float]:
-    """Time each unit of `Work`. This takes seconds, or half a minute for `--full` on a CPU."""
+    """Time each unit of `Work`. This takes seconds, or half a minute for `--full` on a CPU.
+
+    Args:
+        study: The model, data and settings.
+
+    Returns:
+        The seconds that one unit takes, by kind of work.
+    """
     model, settings, chunks = study.model, study.settings, []
     rates = {
         "read": _timed(lambda: chunks.append(next(study.samples.stream(4096)))) / len(chunks[0])
@@ -128,7 +148,16 @@ def seconds_per_unit(study: Study) -> dict[str, float]:
 
 
 def expected_time(study: Study, names: Collection[str], afresh: bool = False) -> str:
-    """The time for `work_left` with these arguments, as a sentence or two for the user."""
+    """Say how long some experiments will take.
+
+    Args:
+        study: The model, data and settings, and the folder with what is done already.
+        names: The experiments.
+        afresh: Whether the SAEs, activations and search in that folder are to be made again.
+
+    Returns:
+        A sentence or two for the user.
+    """
     work = work_left(study, names, afresh)
     rates = seconds_per_unit(study) if work else {}
     seconds = {kind: amount * rates[kind] for kind, amount in work.items()}
@@ -140,7 +169,13 @@ def expected_time(study: Study, names: Collection[str], afresh: bool = False) ->
 
 
 def duration(seconds: float) -> str:
-    """A length of time in the unit that suits it.
+    """Put a length of time into words.
+
+    Args:
+        seconds: The length of time.
+
+    Returns:
+        A number, in the unit that suits it.
 
     >>> [duration(seconds) for seconds in (40, 400, 9000, 500_000)]
     ['40 seconds', '6.7 minutes', '2.5 hours', '5.8 days']

@@ -10,14 +10,15 @@ With the feature's decoder row as the direction, `paper` is equations 10 to 12, 
 those with the SAE's error added back. A control takes the feature's length in another direction.
 """
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from jaxtyping import Float, Int
+from sae_lens import SAE
 from torch import Tensor
 
-from maialens import Each, Edit
+import maialens as ml
 from maialens.paper.settings import ProtocolName
 
 AUTHORS_OFFSET = 0.005
@@ -25,40 +26,105 @@ AUTHORS_OFFSET = 0.005
 
 
 def sites(protocol: ProtocolName, n_layers: int) -> list[str]:
+    """Name the hook points that get an SAE.
+
+    Args:
+        protocol: The protocol.
+        n_layers: The model's number of blocks.
+
+    Returns:
+        A hook name for each block. The last is the one that is steered.
+    """
     kind = "mlp_out" if protocol == "authors" else "resid_post"
     return [f"blocks.{layer}.hook_{kind}" for layer in range(n_layers)]
 
 
-def spliced(sae: Any, protocol: ProtocolName) -> Edit:
-    """The reconstruction alone. For `default`, which has none, it is the paper's."""
-    return Edit(sae.cfg.metadata.hook_name, lambda x, _: _base(sae, protocol, x)[0])
+def reconstructed(sae: SAE, protocol: ProtocolName) -> list[ml.Edit]:
+    """Put the SAE's reconstruction in the activation's place, and steer nothing.
+
+    Args:
+        sae: The SAE.
+        protocol: The protocol. `default` has no reconstruction, and takes that of `paper`.
+
+    Returns:
+        The edits.
+    """
+    if protocol != "authors":
+        return [ml.reconstruction(sae)]
+    # The reconstruction replaces the tokens' mean, so equal tokens all become the reconstruction.
+    equal_tokens = ml.Edit(sae.cfg.metadata.hook_name, _mean_in_every_token, row_wise=True)
+    return [equal_tokens, ml.reconstruction(sae)]
 
 
-def steered(
-    sae: Any,
+def raised(
+    sae: SAE, protocol: ProtocolName, features: Int[np.ndarray, " position"], strength: float
+) -> list[ml.Edit]:
+    """Raise one feature in each position.
+
+    Args:
+        sae: The SAE.
+        protocol: The protocol.
+        features: Each position's feature.
+        strength: How far to raise it. A negative strength lowers it.
+
+    Returns:
+        The edits.
+    """
+
+    def add(length: float) -> ml.Edit:
+        return ml.add_feature(sae, ml.Each(features), ml.Each(length / _row_lengths(sae, features)))
+
+    if protocol == "authors":
+        scale = ml.scale_feature(sae, ml.Each(features), strength)
+        return [*reconstructed(sae, protocol), scale, add(AUTHORS_OFFSET * strength)]
+    base = reconstructed(sae, protocol) if protocol == "paper" else []
+    return [*base, add(strength * sae.cfg.metadata.spread)]
+
+
+def control(
+    model: ml.HookedMaia,
+    sae: SAE,
     protocol: ProtocolName,
+    positions: ml.Positions,
     features: Int[np.ndarray, " position"],
-    strength: float,
-    directions: Float[Tensor, "position width"] | None = None,
-) -> Edit:
-    rows = sae.W_dec[features]
-    units = torch.nn.functional.normalize(rows if directions is None else directions.to(rows))
+) -> Callable[[Float[Tensor, "position width"], float], list[ml.Edit]]:
+    """Move the activation as far as `raised` would, but in another direction.
 
-    def fn(x: Tensor, _: Any, feature: Tensor, row_length: Tensor, unit: Tensor) -> Tensor:
-        length: Any = strength * sae.cfg.metadata.spread
-        if protocol != "default":
-            x, active = _base(sae, protocol, x)
+    Args:
+        model: The model.
+        sae: Its SAE.
+        protocol: The protocol. Under `authors` the length depends on the feature's activation, so
+            the edits hold only at the ratings that `positions` have.
+        positions: The positions that will be steered.
+        features: Each position's feature.
+
+    Returns:
+        A function from each position's direction, of any length, and a strength to the edits.
+    """
+    present = torch.zeros(len(positions), device=model.device)
+    if protocol == "authors":
+        distinct, column = np.unique(features, return_inverse=True)
+        activations = ml.feature_activations(model, sae, positions, distinct.tolist())
+        present = activations[np.arange(len(positions)), column] * _row_lengths(sae, features)
+
+    def edits(directions: Float[Tensor, "position width"], strength: float) -> list[ml.Edit]:
+        hook, units = sae.cfg.metadata.hook_name, ml.Each(torch.nn.functional.normalize(directions))
+        length = strength * sae.cfg.metadata.spread
+        if protocol == "default":
+            return [ml.edits.add(hook, units, length)]
         if protocol == "authors":
-            present = active.gather(1, feature[:, None]) * row_length[:, None]
-            length = (present + AUTHORS_OFFSET) * strength - present
-        return x + (length * unit)[:, None]
+            length = ml.Each((present + AUTHORS_OFFSET) * strength - present)
+        # At the hook point itself, the SAE would read the addition and then overwrite it.
+        after_sae = ml.edits.add(f"{hook}.hook_sae_output", units, length)
+        return [*reconstructed(sae, protocol), after_sae]
 
-    arguments = (Each(features), Each(rows.norm(dim=1)), Each(units))
-    return Edit(sae.cfg.metadata.hook_name, fn, arguments)
+    return edits
 
 
-def _base(sae: Any, protocol: ProtocolName, x: Tensor) -> tuple[Tensor, Tensor]:
-    mean = x.mean(1)
-    features = sae.encode(mean)
-    rest = torch.zeros_like(x) if protocol == "authors" else x - mean[:, None]
-    return rest + sae.decode(features)[:, None], features
+def _row_lengths(sae: SAE, features: Int[np.ndarray, " position"]) -> Float[Tensor, " position"]:
+    distinct, row = np.unique(features, return_inverse=True)
+    return torch.stack([ml.feature_direction(sae, f).vector.norm() for f in distinct])[row]
+
+
+def _mean_in_every_token(x: Tensor, _: object) -> Tensor:
+    return x.mean(1, keepdim=True).expand_as(x)

@@ -5,14 +5,13 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from maialens.cluster import Cluster
-from maialens.files import PathLike
+from maialens import Cluster
 from maialens.paper import study as studies
 from maialens.paper.estimate import expected_time
 from maialens.paper.experiments import EXPERIMENTS, STEERING
 from maialens.paper.settings import Settings
 from maialens.paper.study import SEARCH_RECORD, Study, TooFewCasesError
-from maialens.reports.running import RunFolder
+from maialens.reports import Numbers, PathLike, RunFolder
 
 _TEMPLATE = Path(__file__).parent / "templates" / "paper.html.jinja"
 
@@ -30,7 +29,7 @@ def reproduce(
     device: str | None = None,
     cluster: Cluster | None = None,
     **read_options: Any,
-) -> dict[str, Any]:
+) -> Numbers:
     """Run the paper's experiments, and write `report.html`, `results.json` and the SAEs.
 
     Called again, it runs only what is missing. The report has all that has finished there.
@@ -115,7 +114,7 @@ def _plan(
 def _search_first(study: Study) -> None:
     """Games without enough cases are refused before any training, and leave the folder free."""
     try:
-        _ = study.cases
+        _ = study.found_cases
     except TooFewCasesError:
         (study.folder / SEARCH_RECORD).unlink()
         raise

@@ -17,23 +17,46 @@ VALIDATION_SHARE, MOST_FOR_VALIDATION = 0.12, 16_384
 _PATIENCE = 10
 """A rare level or square is given up after this many times the positions that are wanted."""
 _HELD_OUT_SHARE, _UNIFORM_SHARE = 1 / 4, 1 / 16
-"""Of each game's positions, so that a sample spans many games."""
+"""The shares of each game's positions that are taken, so that a sample spans many games."""
 
 
 class Samples:
+    """Samples of positions from the training games and from the held-out games.
+
+    Args:
+        sources: The games.
+        settings: The seed, the share of training games, and the samples' sizes.
+    """
+
     def __init__(self, sources: Sources, settings: Settings) -> None:
         self.sources, self.settings = sources, settings
 
     def is_held_out(self, positions: Positions) -> Bool[np.ndarray, " position"]:
+        """Tell the two splits apart. A game's split depends only on its id and the seed.
+
+        Args:
+            positions: Positions from the games.
+
+        Returns:
+            True for those of held-out games, and false for those of training games.
+        """
         share = self.settings.choosing_share
         return positions.part(share, 1 - share, seed=self.settings.seed) == 1
 
     def stream(self, at_most: float = np.inf) -> Iterator[Positions]:
+        """Read the games from their start.
+
+        Args:
+            at_most: How many positions to read, if fewer than the settings' `max_positions`.
+
+        Returns:
+            The positions of both splits, in chunks.
+        """
         return self.sources.stream(int(min(at_most, self.settings.max_positions)))
 
     @cached_property
-    def choosing(self) -> Positions:
-        """From the games on which things may be chosen, with as many of each mover's level."""
+    def training(self) -> Positions:
+        """Positions from the training games, with equally many at each of the mover's levels."""
         n_wanted, parts = self.settings.n_sae_positions, []
         room = np.full(len(LEVEL_ELOS), n_wanted // len(LEVEL_ELOS))
         for chunk in self.stream(_PATIENCE * n_wanted / self.settings.choosing_share):
@@ -47,16 +70,16 @@ class Samples:
         return found[np.random.default_rng(self.settings.seed).permutation(len(found))]
 
     @cached_property
-    def for_saes(self) -> tuple[Positions, Positions]:
-        """`choosing`, as the games that train SAEs and those that stop their training."""
-        training, validation = self.choosing.split(
+    def for_saes(self) -> dict[str, Positions]:
+        """The same, split by game into the SAEs' `training` and `validation` positions."""
+        training, validation = self.training.split(
             1 - VALIDATION_SHARE, VALIDATION_SHARE, seed=self.settings.seed + 1
         )
-        return training, validation[:MOST_FOR_VALIDATION]
+        return {"training": training, "validation": validation[:MOST_FOR_VALIDATION]}
 
     @cached_property
     def held_out(self) -> Positions:
-        """Of all kinds, in random order."""
+        """Positions of all kinds from the held-out games, in random order."""
         random = np.random.default_rng(self.settings.seed)
         chunks = (
             chunk[self.is_held_out(chunk) & (random.random(len(chunk)) < _HELD_OUT_SHARE)]
@@ -80,7 +103,7 @@ class Samples:
 
     @cached_property
     def uniform(self) -> Positions:
-        """Distinct boards, drawn without regard to anything. Nothing is learned for them."""
+        """Distinct boards, drawn uniformly from all games, for experiments that fit nothing."""
         random, listed = np.random.default_rng(self.settings.seed), self.sources.uniform_sample()
         chunks = (
             chunk[chunk.isin(listed) if listed else random.random(len(chunk)) < _UNIFORM_SHARE]
@@ -90,14 +113,21 @@ class Samples:
         return found[np.sort(np.unique(found.epds, return_index=True)[1])]
 
     def is_new(self, positions: Positions) -> Bool[np.ndarray, " position"]:
-        """Openings recur from game to game, and no board may be both chosen on and reported."""
-        return ~positions.isin(self.choosing)
+        """Find the boards that may be reported. Openings recur, even between different games.
+
+        Args:
+            positions: Positions from the held-out games.
+
+        Returns:
+            True for those whose board is not among the `training` positions.
+        """
+        return ~positions.isin(self.training)
 
 
 def _while_there_is_room(
     flags: Bool[np.ndarray, "position kind"], room: np.ndarray
 ) -> Bool[np.ndarray, "position kind"]:
-    """The first flags of each kind. They are taken off `room`."""
+    """The first flags of each kind, as many as `room` allows. Their number is taken off `room`."""
     taken = flags & (flags.cumsum(0) <= room)
     room -= taken.sum(0)
     return taken

@@ -1,16 +1,14 @@
-"""Reading games until there are enough cases. What it has found is kept as it goes."""
+"""Reading games until the intervention set is large enough. What is found is saved as it goes."""
 
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from maialens import HookedMaia, Positions
-from maialens.files import read_json, write_json
-from maialens.paper.cases import Cases, candidates, select_cases, with_threats
+from maialens.paper.intervention_set import InterventionSet, candidates, select_cases, with_threats
 from maialens.paper.samples import Samples
-from maialens.progress import progress_bar
+from maialens.reports import Numbers, progress_bar, read_json, write_json
 
 RECURS = "the same board as another"
 _SEARCHED_AT_ONCE = 4096
@@ -29,22 +27,22 @@ class Search:
         self._model, self._samples, self._record = model, samples, record
         state = read_json(record) if record.exists() else {}
         self.counts: Counter[str] = Counter(state.get("counts"))
-        """Positions at each step of the search."""
+        """How many positions were `searched`, were `threatened`, and were `candidates`."""
         self.left_out: Counter[str] = Counter(state.get("left_out"))
-        """Candidates that did not become cases, by reason."""
+        """How many candidates did not become cases, by reason."""
         self.read_report: str | None = state.get("read_report")
-        """Set once the search is over."""
+        """What was read from the files and what was skipped, or `None` until the search is over."""
         self._n_parts: int = state.get("n_parts", 0)
         self._seen = dict.fromkeys(state.get("seen", ()))
-        self._rows: list[dict[str, Any]] = state.get("cases", [])
-        self._n_held_out = self._count_held_out(Cases.from_rows(self._rows))
+        self._rows: list[Numbers] = state.get("cases", [])
+        self._n_held_out = self._count_held_out(InterventionSet.from_rows(self._rows))
         self._waiting: list[Positions] = []
 
-    def cases(self) -> Cases:
-        """The cases of both splits. The search is first finished, if it has not been."""
+    def cases(self) -> InterventionSet:
+        """Returns the cases of all games, after finishing the search if need be."""
         if self.read_report is None:
             self._gather()
-        return Cases.from_rows(self._rows)
+        return InterventionSet.from_rows(self._rows)
 
     def _gather(self) -> None:
         n_wanted, chunks = self._samples.settings.n_cases, self._samples.stream()
@@ -91,5 +89,5 @@ class Search:
         state |= {"read_report": self.read_report, "seen": list(self._seen), "cases": self._rows}
         write_json(self._record, state)
 
-    def _count_held_out(self, cases: Cases) -> int:
+    def _count_held_out(self, cases: InterventionSet) -> int:
         return int(np.sum(self._samples.is_held_out(cases.positions)))

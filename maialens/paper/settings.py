@@ -1,10 +1,9 @@
 """Everything that decides a reproduction's result, besides the model and the data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, get_args
 
 from maialens import SAETraining
-from maialens.sae.config import TOPK_FAMILY
 
 ProtocolName = Literal["default", "paper", "authors"]
 
@@ -19,7 +18,7 @@ class Settings:
     """The sizes and choices of a reproduction. The defaults take minutes on a CPU.
 
     A *case* is a position with a threat that the model answers only from some rating level up.
-    The steering experiments run on cases.
+    The cases make up the paper's intervention set, on which the steering experiments run.
 
     Example:
         >>> Settings().n_cases, Settings.full(seed=1).n_cases
@@ -62,11 +61,11 @@ class Settings:
     widths: tuple[float, ...] = (1, 2, 4, 8)
     """The grid's numbers of features, as multiples of the residual stream's width."""
     alphas: tuple[float, ...] = (0.5, 1, 5, 10)
-    """The grid's sparsity penalties. They stand to our choice, 1, as the paper's four do to its."""
+    """The grid's sparsity penalties. Their ratios to the default of 1 are the paper's."""
     strengths: tuple[float, ...] = (0.1, 0.2, 0.5, 1, 2, 5, 10)
     """The steering strengths that are tried. One is picked on the training split."""
     n_random_runs: int = 10
-    """How often each random control is drawn."""
+    """The number of times that each random control is drawn. It must be at least 2."""
 
     @classmethod
     def full(cls, **changes: Any) -> Self:
@@ -95,9 +94,11 @@ class Settings:
     def __post_init__(self) -> None:
         if self.protocol not in get_args(ProtocolName):
             raise ValueError(f"protocol={self.protocol!r} is not one of {get_args(ProtocolName)}.")
-        if self.grid.architecture in TOPK_FAMILY:
+        try:
+            replace(self.grid, alpha=1)
+        except ValueError:
             raise ValueError(
                 f"The grid varies alpha, which {self.grid.architecture!r} does not use."
-            )
+            ) from None
         if self.n_random_runs < 2:
             raise ValueError("An interval over random runs needs n_random_runs of 2 or more.")

@@ -13,7 +13,7 @@ from maialens import (
     load_model,
     read_evaluations,
 )
-from maialens.files import PathLike, cache_folder, printable, sample_digest
+from maialens.reports import PathLike, cache_folder, printable, sample_digest
 
 _BUNDLED_UNIFORM = bundled_evaluations().with_name("uniform.jsonl.zst")
 
@@ -48,7 +48,7 @@ class Sources:
     Args:
         games: The files of games. If there are none, the bundled games are used.
         evals: A file of best moves. Without it, Stockfish is asked about any but the bundled games.
-        read_options: Options for `Positions.stream`.
+        read_options: Options for `Positions.stream`. `allow_cut_off` holds for `evals` too.
         engine_depth: Stockfish's search depth.
     """
 
@@ -72,7 +72,14 @@ class Sources:
             raise FileNotFoundError(message) from None
 
     def stream(self, max_positions: int) -> Iterator[Positions]:
-        """Up to `max_positions` positions in chunks, with a game from each file in turn."""
+        """Read the games, taking one from each file in turn.
+
+        Args:
+            max_positions: The number of positions at which to stop.
+
+        Returns:
+            The positions, in chunks.
+        """
         return Positions.stream(
             self.games,
             max_positions=max_positions,
@@ -82,11 +89,20 @@ class Sources:
         )
 
     def evaluate(self, positions: Positions, uniform: bool = False) -> Sequence[Evaluation | None]:
-        """Each position's evaluation, if any. `uniform` says that they are the uniform sample."""
+        """Look up the best moves, or ask Stockfish for them.
+
+        Args:
+            positions: The positions to evaluate.
+            uniform: Whether they are the uniform sample, which has a bundled file of its own.
+
+        Returns:
+            Each position's evaluation, or `None` where the file has none.
+        """
         if uniform and self._is_bundled:
             return read_evaluations(_BUNDLED_UNIFORM, positions)
         if isinstance(self.best_moves, Path):
-            return read_evaluations(self.best_moves, positions)
+            allow_cut_off = bool(self.read_options.get("allow_cut_off"))
+            return read_evaluations(self.best_moves, positions, allow_cut_off=allow_cut_off)
         return self.best_moves.evaluate(positions, progress=uniform)
 
     @property
@@ -95,7 +111,7 @@ class Sources:
         return not isinstance(self.best_moves, Path) or self.best_moves.stat().st_size < 2**22
 
     def uniform_sample(self) -> Positions | None:
-        """The one uniform sample of the bundled games that has evaluations; for others, `None`."""
+        """Returns the bundled games' evaluated uniform sample, or `None` for other games."""
         return (
             Positions.from_file(_BUNDLED_UNIFORM, elo=1500, progress=False)
             if self._is_bundled
@@ -107,7 +123,7 @@ class Sources:
         return (self.games, self.best_moves) == ([bundled_games()], bundled_evaluations())
 
     def names(self) -> dict[str, str]:
-        """What the games and the best moves are, in words for the report."""
+        """Returns what the games and the best moves are, in words for the report."""
         bundled = {
             bundled_games(): "the bundled games, which mini played against itself",
             bundled_evaluations(): "the bundled Stockfish evaluations",
@@ -121,7 +137,7 @@ class Sources:
         return names | ({"speed": speed} if (speed := self.read_options.get("speed")) else {})
 
     def identity(self) -> dict[str, Any]:
-        """Hashes and options that tell whether a run folder was made from the same data."""
+        """Returns hashes and options that tell whether a run folder was made from the same data."""
         best_moves = self.best_moves
         return {
             "games": [sample_digest(path) for path in self.games],

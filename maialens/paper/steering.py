@@ -1,113 +1,114 @@
-"""Steering the cases by each square's feature, or by something in its place."""
+"""Section 5.2: steering each case by its square's feature, or by a control, at every level."""
 
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass
 
-import chess
 import numpy as np
-import torch
 from jaxtyping import Float, Int
+from sae_lens import SAE
 from torch import Tensor
 
 import maialens as ml
 from maialens.paper import protocols
-from maialens.paper.cases import Cases
-from maialens.paper.effects import Effects, best_move_rates, gentlest_of_the_best
-from maialens.paper.readers import SQUARES, Readers
-from maialens.paper.settings import Settings
+from maialens.paper.intervention_set import InterventionSet
+from maialens.paper.settings import ProtocolName
 
-BySquare = Float[Tensor, "run 64 width"]
 LEVELS = range(len(ml.LEVEL_ELOS))
+TOP_MOVE = ml.metrics.per_position(lambda output: output.top_index, name="top move")
+"""The metric with which a sweep gives the top moves themselves, as policy indices."""
 
 
+@dataclass(frozen=True)
 class Steering:
-    def __init__(
+    """A model, and the SAE features that stand for "this square is no longer attacked"."""
+
+    model: ml.HookedMaia
+    """The model that is steered."""
+    sae: SAE
+    """The SAE of its last block."""
+    protocol: ProtocolName
+    """How a feature is raised."""
+    feature: Int[np.ndarray, " 64"]
+    """Each square's feature, from the mover's side."""
+
+    def by_features(
         self,
-        model: ml.HookedMaia,
-        sae: Any,
-        readers: Readers,
-        cases: tuple[Cases, Cases],
-        settings: Settings,
-    ) -> None:
-        self.model, self.sae, self._readers, self._settings = model, sae, readers, settings
-        self.choosing, self.held_out = cases
-        self.own = readers.feature[None, SQUARES]
-        """Each square's feature, as a single run."""
-
-    @cached_property
-    def strength(self) -> float:
-        """Chosen on the choosing games."""
-        top = self.top_moves(self._settings.strengths, cases=self.choosing)
-        return gentlest_of_the_best(
-            Effects.of(best_move_rates(top, self.choosing)).shift.sel(run=0)
-        )
-
-    @cached_property
-    def random_features(self) -> Int[np.ndarray, "run 64"]:
-        """Live ones only: the model has no use for a dead one, which is too easy to beat."""
-        return self._others_among(self._readers.alive)
-
-    @cached_property
-    def directions(self) -> dict[str, BySquare]:
-        """The square's feature, and what is tried in its place."""
-        readers, rows, own = self._readers, self.sae.W_dec.cpu(), self.own[0]
-        by_policy = [ml.move_direction(self.model, name).vector for name in chess.SQUARE_NAMES]
-        random = torch.Generator().manual_seed(self._settings.seed)
-        return {
-            "feature": rows[self.own],
-            "mean_difference": readers.mean_differences[None, SQUARES],
-            "probe": readers.probe.get_parameter("0.weight")[None, SQUARES],
-            "policy": torch.stack(by_policy)[None].cpu(),
-            "other_square": rows[self._others_among(np.unique(own[own >= 0]))],
-            "random": torch.randn(
-                self._settings.n_random_runs, 64, rows.shape[1], generator=random
-            ),
-        }
-
-    def edit(
-        self,
-        squares: Int[np.ndarray, " position"],
-        strength: float,
-        run: int = 0,
+        cases: InterventionSet,
+        strengths: Sequence[float],
         features: Int[np.ndarray, "run 64"] | None = None,
-        directions: BySquare | None = None,
-    ) -> ml.Edit:
-        """By other `features` under the protocol's rule, or along `directions` as far as the
-        square's feature would go."""
-        feature = self.own[0, squares] if features is None else features[run, squares]
-        direction = None if directions is None else directions[run, squares]
-        return protocols.steered(self.sae, self._settings.protocol, feature, strength, direction)
-
-    def top_moves(
-        self, strengths: Sequence[float], cases: Cases | None = None, **by: Any
     ) -> ml.Result:
-        """The index of each case's top move, by `level`, `run` and `strength`."""
-        chosen = self.held_out if cases is None else cases
-        grid = {"run": range(max(map(len, by.values()), default=1)), "strength": strengths}
+        """Raise a feature for each case's threatened square.
 
-        def edit(run: int, strength: float) -> ml.Edit:
-            return self.edit(chosen.square, strength, run, **by)
+        Args:
+            cases: The cases to steer.
+            strengths: The strengths to try.
+            features: A feature for each square, in each run of a random control. By default there
+                is one run, with the squares' own features.
 
-        return ml.sweep(self.model, chosen.positions, edit, grid, top_index, levels=LEVELS)
+        Returns:
+            The best-move rate by `level`, `run` and `strength`, with the unedited one as baseline.
+        """
+        by_run = self.feature[None] if features is None else features
 
-    def effects(self, strengths: Sequence[float], **by: Any) -> Effects:
-        return Effects.of(best_move_rates(self.top_moves(strengths, **by), self.held_out))
+        def edit(run: int, strength: float) -> list[ml.Edit]:
+            return protocols.raised(self.sae, self.protocol, by_run[run, cases.square], strength)
 
-    def of_reconstruction(self) -> Effects:
-        edit, cases = protocols.spliced(self.sae, self._settings.protocol), self.held_out
-        top = ml.sweep(self.model, cases.positions, lambda: edit, {}, top_index, levels=LEVELS)
-        return Effects.of(best_move_rates(top, cases))
+        grid = {"run": range(len(by_run)), "strength": strengths}
+        metric = ml.metrics.best_move_rate(cases.best)
+        return ml.sweep(self.model, cases.positions, edit, grid, metric, levels=LEVELS)
 
-    def _others_among(self, features: Int[np.ndarray, " n"]) -> Int[np.ndarray, "run 64"]:
-        if len(features) < 2:
-            raise ValueError(
-                "One feature stands for everything, so there is no control. Train longer."
-            )
-        draw, n_runs = np.random.default_rng(self._settings.seed), self._settings.n_random_runs
-        return np.transpose([draw.choice(features[features != f], n_runs) for f in self.own[0]])
+    def by_directions(
+        self,
+        cases: InterventionSet,
+        strengths: Sequence[float],
+        directions: Float[Tensor, "run 64 width"],
+        metric: ml.metrics.Metric | None = None,
+    ) -> ml.Result:
+        """Add a direction for each case's threatened square, as far as its feature would go.
+
+        Args:
+            cases: The cases to steer.
+            strengths: The strengths to try.
+            directions: A direction for each square, in each run.
+            metric: What to measure. By default, the best-move rate.
+
+        Returns:
+            The metric by `level`, `run` and `strength`, with the unedited one as baseline.
+        """
+        grid = {"run": range(len(directions)), "strength": strengths}
+        metric = metric or ml.metrics.best_move_rate(cases.best)
+        features = self.feature[cases.square]
+
+        def sweep(positions: ml.Positions, levels: range | None) -> ml.Result:
+            along = protocols.control(self.model, self.sae, self.protocol, positions, features)
+
+            def edit(run: int, strength: float) -> list[ml.Edit]:
+                return along(directions[run, cases.square], strength)
+
+            return ml.sweep(self.model, positions, edit, grid, metric, levels=levels)
+
+        if self.protocol != "authors":
+            return sweep(cases.positions, LEVELS)
+        # Their step grows with the feature's activation, so each level has edits of its own.
+        at_levels = (sweep(cases.positions.with_elo(elo), None) for elo in ml.LEVEL_ELOS)
+        return ml.Result.stack("level", dict(enumerate(at_levels)))
 
 
-def top_index(output: Any) -> Tensor:
-    """As a metric, so that a sweep gives the top moves themselves."""
-    return output.top_index
+def other_features(
+    own: Int[np.ndarray, " 64"], among: Int[np.ndarray, " n"], n_runs: int, seed: int
+) -> Int[np.ndarray, "run 64"]:
+    """Draw the features of a random control.
+
+    Args:
+        own: Each square's feature, which is never drawn for that square.
+        among: The features to draw from.
+        n_runs: How many to draw for each square.
+        seed: The seed of the draw.
+
+    Returns:
+        A feature for each run and square.
+    """
+    if len(among) < 2:
+        raise ValueError("One feature stands for everything, so there is no control. Train longer.")
+    random = np.random.default_rng(seed)
+    return np.transpose([random.choice(among[among != feature], n_runs) for feature in own])

@@ -3,7 +3,7 @@
 A study imports only these names and those of `maialens` itself.
 """
 
-from maialens.files import PathLike, read_json, write_json
+from maialens.files import PathLike, cache_folder, printable, read_json, sample_digest, write_json
 from maialens.folders import check_folder, claim_folder
 from maialens.progress import progress_bar
 from maialens.reports.figures import draw_baseline, draw_series
@@ -19,6 +19,7 @@ __all__ = [
     "PathLike",
     "RunFolder",
     "board_svg",
+    "cache_folder",
     "check_folder",
     "claim_folder",
     "draw_baseline",
@@ -27,8 +28,10 @@ __all__ = [
     "floats",
     "over_runs",
     "paired",
+    "printable",
     "progress_bar",
     "read_json",
+    "sample_digest",
     "series",
     "style",
     "write_json",

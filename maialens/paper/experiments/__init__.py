@@ -1,4 +1,8 @@
-"""The experiments, a file each. `run` gives one's numbers, and `draw` its pictures from those."""
+"""The experiments, a file each, with the two functions that `maialens.reports.RunFolder` calls.
+
+`run(study)` takes the `Study` and returns the experiment's numbers for `results.json`.
+`draw(numbers)` takes those numbers alone, and returns the pieces of the report by name.
+"""
 
 from maialens.paper.experiments import (
     boosting,
@@ -12,7 +16,7 @@ from maialens.paper.experiments import (
     suppression,
     training,
 )
-from maialens.reports.running import Experiments
+from maialens.reports import Experiments
 
 STEERING: Experiments = {
     "boosting": boosting,

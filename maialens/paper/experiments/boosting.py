@@ -1,46 +1,53 @@
 """Figures 4 and 5: raise the threatened square's feature, against random features."""
 
-from typing import Any
-
 import chess
+import numpy as np
+from jaxtyping import Int
 
 import maialens as ml
-from maialens.paper.cases import piece_types
+from maialens.paper import protocols
 from maialens.paper.effects import Effects
-from maialens.paper.steering import Steering
+from maialens.paper.intervention_set import piece_types
+from maialens.paper.steering import other_features
 from maialens.paper.study import Study
-from maialens.reports.figures import draw_baseline, draw_series
-from maialens.reports.numbers import Numbers, over_runs, paired, series
-from maialens.viz import style
-from maialens.viz.html import board_svg
+from maialens.reports import (
+    Numbers,
+    board_svg,
+    draw_baseline,
+    draw_series,
+    over_runs,
+    paired,
+    series,
+    style,
+)
 
 LEVEL_AXIS = "level (0: below 1100, 10: from 2000)"
+_CAN_BE_WRONG = slice(0, 9)
+"""Every case is answered rightly at level 10."""
 
 
 def run(study: Study) -> Numbers:
-    steering, strengths = study.steering, study.settings.strengths
-    own, random = (
-        steering.effects(strengths),
-        steering.effects(strengths, features=steering.random_features),
-    )
-    chosen, control = (effects.sel(strength=steering.strength) for effects in (own, random))
-    wrong = slice(0, 9)
+    """Returns the effects at every strength, and in detail at the one that was picked."""
+    steering, cases, strengths = study.steering, study.cases.held_out, study.settings.strengths
+    own = Effects.of(steering.by_features(cases, strengths))
+    random = Effects.of(steering.by_features(cases, strengths, random_features(study)))
+    chosen, control = own.sel(strength=study.strength), random.sel(strength=study.strength)
     return {
-        "n_positions": len(steering.held_out),
-        "n_games": len(set(steering.held_out.positions.game)),
-        "n_choosing_positions": len(steering.choosing),
+        "n_positions": len(cases),
+        "n_games": len(set(cases.positions.game)),
+        "n_choosing_positions": len(study.cases.training),
         "search": {
             **study.search.counts,
-            "left_out": study.search.left_out + study.left_out,
+            "left_out": study.cases.left_out,
             "read": study.search.read_report,
         },
-        "strength": steering.strength,
+        "strength": study.strength,
         "feature": chosen.estimates(),
         "random": control.estimates(),
         "feature_less_random": paired(chosen.shift.sel(run=0) - control.shift.averaged("run")),
         "fixed_by_level": {
-            "feature": series(chosen.fixed.sel(level=wrong), "level"),
-            "random": over_runs(control.fixed.sel(level=wrong), "level"),
+            "feature": series(chosen.fixed.sel(level=_CAN_BE_WRONG), "level"),
+            "random": over_runs(control.fixed.sel(level=_CAN_BE_WRONG), "level"),
         },
         "fixed_by_strength": series(own.fixed, "strength"),
         "kept_by_strength": series(own.kept, "strength"),
@@ -48,18 +55,32 @@ def run(study: Study) -> Numbers:
             "feature": series(own.shift, "strength"),
             "random": over_runs(random.shift, "strength"),
         },
-        "example": worked_example(steering, chosen),
+        "example": _worked_example(study, chosen),
     }
 
 
-def worked_example(steering: Steering, effects: Effects) -> Numbers | None:
+def random_features(study: Study) -> Int[np.ndarray, "run 64"]:
+    """Draw live features: the model has no use for a dead one, which is too easy to beat.
+
+    Args:
+        study: The study, on whose training examples a live feature is active at least once.
+
+    Returns:
+        A feature for each run and square.
+    """
+    live, settings = np.flatnonzero(study.training_examples.features.amax(0) > 0), study.settings
+    return other_features(study.steering.feature, live, settings.n_random_runs, settings.seed)
+
+
+def _worked_example(study: Study, effects: Effects) -> Numbers | None:
     """Of the positions fixed at level 0, the one that changes most; checks and pawns come last."""
     if not (fixed := effects.fixed.sel(level=0, run=0).values == 1).any():
         return None
-    cases = steering.held_out[fixed]
+    cases = study.cases.held_out[fixed]
     weak = cases.positions.with_elo(ml.LEVEL_ELOS[0])
-    before = steering.model(weak)
-    after = ml.steer(steering.model, weak, steering.edit(cases.square, steering.strength))
+    features = study.steering.feature[cases.square]
+    edits = protocols.raised(study.sae, study.settings.protocol, features, study.strength)
+    before, after = study.model(weak), ml.steer(study.model, weak, edits)
     gains = (after.prob(after.top_move) - before.prob(after.top_move)).tolist()
     pieces = piece_types(weak)[range(len(cases)), cases.square].tolist()
     in_check = ml.label_concepts(weak, "in_check")[:, 0]
@@ -68,20 +89,30 @@ def worked_example(steering: Steering, effects: Effects) -> Numbers | None:
         "fen": weak.fens[row],
         "square": chess.square_name(weak.real_squares(cases.square)[row]),
         "piece": chess.piece_name(pieces[row]),
-        "feature": steering.own[0, cases.square[row]],
+        "feature": features[row],
         "before": before[row].top_moves(3)[0],
         "after": after[row].top_moves(3)[0],
     }
 
 
-def named(lines: Numbers) -> Numbers:
+def with_legend(lines: Numbers) -> Numbers:
+    """Name two lines for a figure's legend.
+
+    Args:
+        lines: The series for the `feature`, and that for the `random` ones.
+
+    Returns:
+        The same, by their names in the legend.
+    """
     return {"the square's feature": lines["feature"], "random features": lines["random"]}
 
 
-def draw(numbers: Numbers) -> dict[str, Any]:
+def draw(numbers: Numbers) -> dict[str, object]:
+    """Returns figure 4, and the boards of figure 5."""
     figure, (left, right) = style.subplots(2)
     title, ylim = f"At strength {numbers['strength']:g}", (-0.03, 1)
-    by_level, by_strength = named(numbers["fixed_by_level"]), named(numbers["shift_by_strength"])
+    by_level = with_legend(numbers["fixed_by_level"])
+    by_strength = with_legend(numbers["shift_by_strength"])
     draw_series(
         left, by_level, True, xlabel=LEVEL_AXIS, ylabel="wrong moves fixed", title=title, ylim=ylim
     )
@@ -94,7 +125,7 @@ def draw(numbers: Numbers) -> dict[str, Any]:
     return {"figure": figure, "boards": _boards(numbers["example"]) if numbers["example"] else []}
 
 
-def _boards(example: Numbers) -> list[dict[str, Any]]:
+def _boards(example: Numbers) -> list[dict[str, object]]:
     board = chess.Board(example["fen"])
     return [
         {

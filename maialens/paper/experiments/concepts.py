@@ -1,48 +1,49 @@
 """Section 4.2 and figures 3 and 7: each concept's best feature, on held-out games."""
 
-from typing import Any
-
 import chess
 import numpy as np
 
 import maialens as ml
-from maialens.paper.readers import CONCEPTS, PAPERS
+from maialens.paper.concept_detectors import CONCEPTS, NO_FEATURE, PAPER_COLUMNS, Examples
 from maialens.paper.study import Study
-from maialens.reports.numbers import Numbers, floats, paired
-from maialens.viz import style
-from maialens.viz.boards import draw_squares
+from maialens.reports import Numbers, draw_squares, floats, paired, style
 
 N_BINS = 24
 
 
 def run(study: Study) -> Numbers:
-    readers, positions, names = study.readers, study.samples.held_out, CONCEPTS[PAPERS]
-    seen, scores, labels = study.held_out_readings
-    labels, chosen = labels[:, PAPERS], readers.chosen[PAPERS]
+    """Returns the held-out AUCs of the best features, beside those of their baselines."""
+    examples, scores = study.held_out_scored
+    names, best = CONCEPTS[PAPER_COLUMNS], study.best_feature[PAPER_COLUMNS]
+    positions, labels = examples.positions, examples.labels[:, PAPER_COLUMNS]
     aucs = {
-        reader: ml.auc_result(score[:, PAPERS], labels, positions.game, names, chosen)
-        for reader, score in scores.items()
+        detector: ml.auc_result(
+            score[:, PAPER_COLUMNS], labels, positions, names, (best != NO_FEATURE)[None]
+        )
+        for detector, score in scores.items()
     }
     table = aucs["feature"].summary().drop(columns="n").to_dict("index")
-    for name, feature, flags in zip(names, readers.feature[PAPERS], labels.T, strict=True):
+    for name, feature, flags in zip(names, best, labels.T, strict=True):
         table[name]["n_positive"] = flags.sum()
         if not np.isnan(table[name]["mean"]):
-            table[name] |= {"feature": feature} | _histograms(
-                seen.features[:, feature].numpy(), flags
-            )
-
-    pieces = ml.concepts.PIECE_CONCEPTS
-    best = ml.best_features(readers.seen.features, ml.label_concepts(readers.positions, pieces))
-    stand = ml.label_concepts(positions, pieces)
-    by_piece = ml.auc_result(seen.features[:, best], stand, positions.game, pieces, best >= 0)
+            activations = examples.features[:, feature].numpy()
+            table[name] |= {"feature": feature} | _histograms(activations, flags)
     return {
         "n_positions": len(positions),
-        "cc_auc": {reader: auc.estimate() for reader, auc in aucs.items()},
+        "cc_auc": {detector: auc.estimate() for detector, auc in aucs.items()},
         "feature_less": {k: paired(aucs["feature"] - v) for k, v in aucs.items() if k != "feature"},
         "by_concept": table,
         "too_few": [name for name in names if "feature" not in table[name]],
-        "pieces": by_piece.estimate() | {"by_concept": by_piece.mean()},
+        "pieces": _pieces_on_squares(study.training_examples, examples),
     }
+
+
+def _pieces_on_squares(training: Examples, held_out: Examples) -> Numbers:
+    names = ml.concepts.PIECE_CONCEPTS
+    best = ml.best_features(training.features, ml.label_concepts(training.positions, names))
+    labels, picked = ml.label_concepts(held_out.positions, names), (best != NO_FEATURE)[None]
+    aucs = ml.auc_result(held_out.features[:, best], labels, held_out.positions, names, picked)
+    return aucs.estimate() | {"by_concept": aucs.mean()}
 
 
 def _histograms(values: np.ndarray, flags: np.ndarray) -> Numbers:
@@ -52,7 +53,8 @@ def _histograms(values: np.ndarray, flags: np.ndarray) -> Numbers:
     return dict(zip(("positive", "negative"), (s.round(5) for s in shares), strict=True))
 
 
-def draw(numbers: Numbers) -> dict[str, Any]:
+def draw(numbers: Numbers) -> dict[str, object]:
+    """Returns a map of the AUCs for each kind of piece."""
     figure, panels = style.subplots(12, (2.0, 2.15), per_row=6)
     aucs = floats(numbers["pieces"]["by_concept"]).reshape(12, 64)
     titles = [f"{side} {name}" for side in ("my", "their") for name in chess.PIECE_NAMES[1:]]

@@ -1,13 +1,18 @@
 """Does it take an SAE? Other directions in the feature's place, at the same length."""
 
-from typing import Any
-
+import chess
+import numpy as np
 import torch
+from jaxtyping import Float
+from torch import Tensor
 
+import maialens as ml
+from maialens.paper import protocols
+from maialens.paper.concept_detectors import NO_FEATURE, SQUARE_COLUMNS
+from maialens.paper.effects import Effects
+from maialens.paper.steering import LEVELS, other_features
 from maialens.paper.study import Study
-from maialens.reports.figures import draw_baseline, draw_series
-from maialens.reports.numbers import Numbers, paired, series
-from maialens.viz import style
+from maialens.reports import Numbers, draw_baseline, draw_series, paired, series, style
 
 RIVALS = {
     "feature": "the square's feature",
@@ -19,25 +24,61 @@ RIVALS = {
 
 
 def run(study: Study) -> Numbers:
-    steering, numbers = study.steering, {}
-    squares, own = steering.held_out.square, steering.directions["feature"]
-    for name, directions in steering.directions.items():
-        strengths = study.settings.strengths if name in RIVALS else [steering.strength]
-        effects = steering.effects(strengths, directions=directions)
-        chosen = effects.sel(strength=steering.strength)
+    """Returns the effects of each direction, and those of the reconstruction alone."""
+    cases, by_name, numbers = study.cases.held_out, directions(study), {}
+    for name, vectors in by_name.items():
+        strengths = study.settings.strengths if name in RIVALS else [study.strength]
+        effects = Effects.of(study.steering.by_directions(cases, strengths, vectors))
+        chosen = effects.sel(strength=study.strength)
         shift = chosen.shift.averaged("run")
         if name == "feature":
             own_shift = shift
+        cosines = torch.cosine_similarity(by_name["feature"], vectors, dim=-1)
         numbers[name] = chosen.estimates() | {
             "feature_less": paired(own_shift - shift),
-            "cosine": torch.cosine_similarity(own, directions, dim=-1)[:, squares].mean(),
+            "cosine": cosines[:, cases.square].mean(),
             "shift_by_strength": series(effects.shift, "strength"),
         }
-    reconstruction = steering.of_reconstruction().estimates()
-    return {"strength": steering.strength, "directions": numbers, "reconstruction": reconstruction}
+
+    edits = protocols.reconstructed(study.sae, study.settings.protocol)
+    metric = ml.metrics.best_move_rate(cases.best)
+    rates = ml.sweep(study.model, cases.positions, lambda: edits, {}, metric, levels=LEVELS)
+    reconstruction = Effects.of(rates).estimates()
+    return {"strength": study.strength, "directions": numbers, "reconstruction": reconstruction}
 
 
-def draw(numbers: Numbers) -> dict[str, Any]:
+def directions(study: Study) -> dict[str, Float[Tensor, "run 64 width"]]:
+    """Find each square's feature as a direction, and the directions that are tried in its place.
+
+    Args:
+        study: The study, on whose training examples they are found.
+
+    Returns:
+        The directions by name: the `RIVALS`, `other_square` and `random`.
+    """
+    own, rows, examples = study.steering.feature, study.sae.W_dec.cpu(), study.training_examples
+    n_runs, seed = study.settings.n_random_runs, study.settings.seed
+
+    flags = torch.from_numpy(examples.labels[:, SQUARE_COLUMNS].T).float()
+    where_true, where_false = (
+        kind @ examples.vectors / kind.sum(1, keepdim=True).clamp(min=1)
+        for kind in (flags, 1 - flags)
+    )
+    by_policy = [ml.move_direction(study.model, name).vector for name in chess.SQUARE_NAMES]
+    other_square = other_features(own, np.unique(own[own != NO_FEATURE]), n_runs, seed)
+    random = torch.Generator().manual_seed(seed)
+    return {
+        "feature": rows[own][None],
+        "mean_difference": (where_true - where_false)[None],
+        "probe": study.probe.get_parameter("0.weight")[None, SQUARE_COLUMNS],
+        "policy": torch.stack(by_policy)[None].cpu(),
+        "other_square": rows[other_square],
+        "random": torch.randn(n_runs, 64, rows.shape[1], generator=random),
+    }
+
+
+def draw(numbers: Numbers) -> dict[str, object]:
+    """Returns the figure of each direction's shift at every strength."""
     figure, (axes,) = style.subplots(size=(6.4, 3.8))
     lines = {
         label: numbers["directions"][key]["shift_by_strength"] for key, label in RIVALS.items()

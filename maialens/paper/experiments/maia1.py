@@ -1,24 +1,24 @@
 """Section 5.2.1's comparison: the same shares over the nine separate Maia-1 networks."""
 
-from typing import Any
-
 import maialens as ml
 from maialens.paper.experiments.levels import in_parts, kinds, shares
 from maialens.paper.study import Study
-from maialens.reports.numbers import Numbers
+from maialens.reports import Numbers
 
 
 def run(study: Study) -> Numbers:
+    """Returns the shares, with each network in the place of one rating level."""
     networks = {
         level: ml.load_model(str(path), study.model.device) for level, path in study.maia1.items()
     }
-    parts = []
-    for positions, evaluations in in_parts(*study.evaluated):
-        batch = networks[1].to_tokens(positions)
+    (positions, evaluations), parts = study.evaluated, []
+    for part, known in in_parts(positions, evaluations):
+        batch = networks[1].to_tokens(part)
         sweep = ml.SkillSweep({level: network(batch) for level, network in networks.items()})
-        parts.append(kinds(sweep, evaluations))
-    return {"shares": shares(parts)}
+        parts.append(kinds(sweep, known))
+    return {"shares": shares(parts, positions)}
 
 
-def draw(numbers: Numbers) -> dict[str, Any]:
+def draw(numbers: Numbers) -> dict[str, object]:
+    """Returns nothing, since the report shows these numbers in a table."""
     return {}

@@ -4,92 +4,58 @@ A direction for the threat should do nothing where there is none, and should bri
 answer is best. A direction for moving the piece moves it anyway, and helps only where that is best.
 """
 
+from dataclasses import replace
 from typing import Any
 
+import chess
 import numpy as np
-import torch
 import xarray as xr
+from jaxtyping import Float, Int, Shaped
+from torch import Tensor
 
 import maialens as ml
-from maialens.board.responses import RESPONSES
-from maialens.board.vocabulary import FROM_SQUARE
-from maialens.hooks.runs import Runs
-from maialens.paper.cases import piece_types
-from maialens.paper.effects import Effects, best_move_rates
-from maialens.paper.experiments.controls import RIVALS
-from maialens.paper.steering import Steering
+from maialens.paper import protocols
+from maialens.paper.effects import Effects
+from maialens.paper.experiments.controls import RIVALS, directions
+from maialens.paper.intervention_set import piece_types
+from maialens.paper.steering import LEVELS, TOP_MOVE
 from maialens.paper.study import Study
-from maialens.reports.numbers import Numbers, paired
+from maialens.reports import Numbers, paired
+
+RESPONSES = ("move", "capture", "block", "defend")
+"""The ways to answer a threat that `threat_responses` tells apart."""
 
 
 def run(study: Study) -> Numbers:
-    steering = study.steering
-    cases = steering.held_out
+    """Returns what kind of move each direction's fixes are, and what it does without a threat."""
+    cases, by_name = study.cases.held_out, directions(study)
     strong = study.model(cases.positions.with_elo(ml.LEVEL_ELOS[-1])).top_index
     needed = ml.threat_responses(cases.positions, cases.square, strong)
     quiet, squares = _quiet_positions(study)
-    numbers: Numbers = {
+    return {
         "needed": {kind: (needed == kind).sum() for kind in RESPONSES},
-        "fixes": {name: _fixes(steering, name, needed) for name in RIVALS},
+        "fixes": {name: _fixes(study, by_name[name], needed) for name in RIVALS},
         "n_quiet": len(quiet),
-    }
-    if len(quiet):
-        runs = Runs(study.model, quiet)
-        numbers["moves_piece_unedited"] = _moves_piece(runs.clean, squares).estimate()
-        numbers["quiet"] = {
-            name: _when_quiet(steering, name, runs, squares) for name in steering.directions
-        }
-    return numbers
+    } | (_when_quiet(study, by_name, quiet, squares) if len(quiet) else {})
 
 
-def _quiet_positions(study: Study) -> tuple[ml.Positions, np.ndarray]:
-    """Those with no threat, each with a piece on a square drawn as often as the cases have it."""
-    positions = study.samples.held_out
-    weights = (piece_types(positions) > 0) * np.bincount(
-        study.steering.held_out.square, minlength=64
-    )
-    quiet = ~ml.label_concepts(positions, ml.concepts.THREATENED_CONCEPTS).any(1) & weights.any(1)
-    rows = np.flatnonzero(quiet)[: study.settings.n_all_levels]
-    shares = weights[rows] / weights[rows].sum(1, keepdims=True)
-    return positions[rows], np.random.default_rng(study.settings.seed).multinomial(
-        1, shares
-    ).argmax(1)
-
-
-def _when_quiet(
-    steering: Steering, name: str, runs: Runs[Any, Any], squares: np.ndarray
+def _fixes(
+    study: Study, vectors: Float[Tensor, "1 64 width"], needed: Shaped[np.ndarray, " position"]
 ) -> Numbers:
-    clean, game, directions = runs.clean, runs.batch.game, steering.directions[name]
-    after = runs.run(steering.edit(squares, steering.strength, directions=directions))
-    each = {
-        "kept": after.top_index == clean.top_index,
-        "kl": ml.metrics.kl().bind(clean)(after),
-        "value_change": after.value - clean.value,
-        "value_distance": (after.value - clean.value).abs(),
-    }
-    moves_piece = _moves_piece(after, squares)
-    return {key: ml.Result.of(key, values, game).estimate() for key, values in each.items()} | {
-        "moves_piece": moves_piece.estimate(),
-        "moves_piece_change": paired(moves_piece - _moves_piece(clean, squares)),
-    }
+    cases = study.cases.held_out
+    top = study.steering.by_directions(cases, [study.strength], vectors, TOP_MOVE)
+    top = top.sel(run=0, strength=study.strength)
 
+    def is_best(moves: xr.DataArray) -> xr.DataArray:
+        return moves.copy(data=np.take_along_axis(cases.best, moves.values.astype(int), axis=1))
 
-def _moves_piece(output: Any, squares: np.ndarray) -> ml.Result:
-    leaves = FROM_SQUARE[output.top_index.cpu().numpy()] == squares
-    return ml.Result.of("moves the piece", leaves, output.positions.game)
-
-
-def _fixes(steering: Steering, name: str, needed: np.ndarray) -> Numbers:
-    cases = steering.held_out
-    top = steering.top_moves([steering.strength], directions=steering.directions[name])
-    top = top.sel(run=0, strength=steering.strength)
-    fixed = Effects.of(best_move_rates(top, cases)).fixed
-    by_level = torch.from_numpy(top.values.T).long()
+    fixed = Effects.of(replace(top.map(is_best, "best-move rate"), limits=(0, 1))).fixed
+    by_level = top.values.astype(int).T
     done = np.transpose([ml.threat_responses(cases.positions, cases.square, m) for m in by_level])
 
     def share_of_fixes(kind: str) -> Numbers:
-        flags: xr.DataArray = fixed.data.copy(data=(done == kind).astype(float))
-        return ml.Result(flags).where(fixed.data == 1).estimate()
+        flags = ml.Result.of(kind, done == kind, cases.positions, {"level": LEVELS})
+        return flags.where(fixed.data == 1).estimate()
 
     return {
         "by_kind": {kind: share_of_fixes(kind) for kind in (*RESPONSES, "none")},
@@ -98,5 +64,57 @@ def _fixes(steering: Steering, name: str, needed: np.ndarray) -> Numbers:
     }
 
 
-def draw(numbers: Numbers) -> dict[str, Any]:
+def _quiet_positions(study: Study) -> tuple[ml.Positions, Int[np.ndarray, " position"]]:
+    """Those with no threat, each with a piece on a square drawn as often as the cases have it."""
+    positions = study.samples.held_out
+    weights = (piece_types(positions) > 0) * np.bincount(study.cases.held_out.square, minlength=64)
+    quiet = ~ml.label_concepts(positions, ml.concepts.THREATENED_CONCEPTS).any(1) & weights.any(1)
+    rows = np.flatnonzero(quiet)[: study.settings.n_all_levels]
+    shares = weights[rows] / weights[rows].sum(1, keepdims=True)
+    drawn = np.random.default_rng(study.settings.seed).multinomial(1, shares)
+    return positions[rows], drawn.argmax(1)
+
+
+def _when_quiet(
+    study: Study,
+    by_name: dict[str, Float[Tensor, "_run 64 width"]],
+    quiet: ml.Positions,
+    squares: Int[np.ndarray, " position"],
+) -> Numbers:
+    features = study.steering.feature[squares]
+    along = protocols.control(study.model, study.sae, study.settings.protocol, quiet, features)
+
+    def edit(direction: str) -> list[ml.Edit]:
+        return along(by_name[direction][0, squares], study.strength)
+
+    def sweep(metric: ml.metrics.Metric) -> ml.Result:
+        return ml.sweep(study.model, quiet, edit, {"direction": list(by_name)}, metric)
+
+    leaves = ml.metrics.per_position(_moves_piece, quiet.real_squares(squares))
+    moves_piece = sweep(replace(leaves, limits=(0, 1)))
+    value_change = sweep(ml.metrics.value()).change()
+    measures = {
+        "kept": sweep(ml.metrics.best_move_rate()),
+        "kl": sweep(ml.metrics.kl()),
+        "value_change": value_change,
+        "value_distance": value_change.map(abs, "distance in value"),
+        "moves_piece": moves_piece,
+    }
+    return {
+        "moves_piece_unedited": moves_piece.baseline().sel(direction="feature").estimate(),
+        "quiet": {
+            name: {key: result.sel(direction=name).estimate() for key, result in measures.items()}
+            | {"moves_piece_change": paired(moves_piece.change().sel(direction=name))}
+            for name in by_name
+        },
+    }
+
+
+def _moves_piece(output: Any, real_squares: Int[np.ndarray, " position"]) -> np.ndarray:
+    origins = [chess.Move.from_uci(move).from_square for move in output.top_move]
+    return np.equal(origins, real_squares)
+
+
+def draw(numbers: Numbers) -> dict[str, object]:
+    """Returns nothing, since the report shows these numbers in a table."""
     return {}

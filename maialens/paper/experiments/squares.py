@@ -4,46 +4,45 @@ Most negatives have no piece on the square, so a detector of pieces scores well 
 negatives have a threat there that the model's move leaves standing.
 """
 
-from typing import Any
-
 import chess
 import numpy as np
 import torch
 from jaxtyping import Bool
 
 import maialens as ml
-from maialens.paper.readers import SQUARES
+from maialens.paper.concept_detectors import NO_FEATURE, SQUARE_COLUMNS, examples_of
 from maialens.paper.study import Study
-from maialens.reports.numbers import Numbers, floats, paired
-from maialens.viz import style
-from maialens.viz.boards import draw_squares
+from maialens.reports import Numbers, draw_squares, floats, paired, style
 
 N_POSITIVES, N_NEGATIVES = 200, 1000
 
 
 def run(study: Study) -> Numbers:
-    readers, (threatened, drawn_for) = study.readers, study.samples.threatened
-    parts = readers.read(threatened), study.held_out_readings
+    """Returns the held-out AUCs of the squares' features and baselines, by kind of negative."""
+    threatened, drawn_for = study.samples.threatened
+    with_threat = examples_of(study.model, study.sae, threatened)
+    ordinary, ordinary_scores = study.held_out_scored
     scores = {
-        reader: torch.cat([part.scores[reader][:, SQUARES] for part in parts])
-        for reader in parts[0].scores
+        detector: torch.cat([score, ordinary_scores[detector]])[:, SQUARE_COLUMNS]
+        for detector, score in study.detect(with_threat).items()
     }
-    labels = np.concatenate([part.labels[:, SQUARES] for part in parts])
-    game = np.concatenate([threatened.game, study.samples.held_out.game])
+    labels = np.concatenate([with_threat.labels, ordinary.labels])[:, SQUARE_COLUMNS]
+    game = np.concatenate([threatened.game, ordinary.positions.game])
 
     for_threat = np.pad(drawn_for, ((0, len(game) - len(threatened)), (0, 0)))
     of_all_kinds = (np.arange(len(game)) >= len(threatened))[:, None]
     positives = _first(for_threat & labels, N_POSITIVES)
     negatives = {"easy": of_all_kinds & ~labels, "hard": for_threat & ~labels}
-    numbers: Numbers = {"feature": readers.feature[SQUARES], "n_positive": positives.sum(0)}
+    best = study.best_feature[SQUARE_COLUMNS]
+    numbers: Numbers = {"feature": best, "n_positive": positives.sum(0)}
     for kind, rows in negatives.items():
-        among = (positives | _first(rows, N_NEGATIVES)) & readers.chosen[SQUARES]
+        among = (positives | _first(rows, N_NEGATIVES)) & (best != NO_FEATURE)
         aucs = {
-            reader: ml.auc_result(score, labels, game, chess.SQUARE_NAMES, among)
-            for reader, score in scores.items()
+            detector: ml.auc_result(score, labels, game, chess.SQUARE_NAMES, among)
+            for detector, score in scores.items()
         }
         numbers[kind] = {
-            "auc": {reader: auc.estimate() for reader, auc in aucs.items()},
+            "auc": {detector: auc.estimate() for detector, auc in aucs.items()},
             "feature_less": {
                 k: paired(aucs["feature"] - v) for k, v in aucs.items() if k != "feature"
             },
@@ -57,7 +56,8 @@ def _first(flags: Bool[np.ndarray, "row 64"], at_most: int) -> Bool[np.ndarray, 
     return flags & (flags.cumsum(0) <= at_most)
 
 
-def draw(numbers: Numbers) -> dict[str, Any]:
+def draw(numbers: Numbers) -> dict[str, object]:
+    """Returns figure 8."""
     figure, panels = style.subplots(2, (4.8, 4.4))
     titles = {"easy": "Against any position", "hard": "Against threats left standing"}
     for axes, (kind, title) in zip(panels, titles.items(), strict=True):

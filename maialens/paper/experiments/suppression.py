@@ -1,22 +1,20 @@
 """Figure 9: lower the square's feature, at the levels where the model is right."""
 
-from typing import Any
-
-from maialens.paper.experiments.boosting import LEVEL_AXIS, named
+from maialens.paper.effects import Effects
+from maialens.paper.experiments.boosting import LEVEL_AXIS, random_features, with_legend
 from maialens.paper.study import Study
-from maialens.reports.figures import draw_baseline, draw_series
-from maialens.reports.numbers import Numbers, over_runs, paired, series
-from maialens.viz import style
+from maialens.reports import Numbers, draw_baseline, draw_series, over_runs, paired, series, style
 
 
 def run(study: Study) -> Numbers:
-    steering, strengths = study.steering, study.settings.strengths
-    by_strength = steering.effects([-strength for strength in strengths]).kept
-    own = by_strength.sel(strength=-steering.strength)
-    random = steering.effects([-steering.strength], features=steering.random_features).kept
-    right = slice(1, 10)
+    """Returns the share of right moves that are kept, against lowering a random feature."""
+    steering, cases, strengths = study.steering, study.cases.held_out, study.settings.strengths
+    by_strength = Effects.of(steering.by_features(cases, [-s for s in strengths])).kept
+    own = by_strength.sel(strength=-study.strength)
+    random = Effects.of(steering.by_features(cases, [-study.strength], random_features(study))).kept
+    right = slice(1, 10)  # No case is answered rightly at level 0.
     return {
-        "strength": -steering.strength,
+        "strength": -study.strength,
         "feature": own.estimate(),
         "random": random.estimate(),
         "feature_less_random": paired(own.sel(run=0) - random.averaged("run", "strength")),
@@ -28,11 +26,13 @@ def run(study: Study) -> Numbers:
     }
 
 
-def draw(numbers: Numbers) -> dict[str, Any]:
+def draw(numbers: Numbers) -> dict[str, object]:
+    """Returns figure 9."""
     figure, (left, right) = style.subplots(2)
     labels: Numbers = {"ylabel": "right moves kept", "ylim": (0, 1.03)}
     title = f"At strength {numbers['strength']:g}"
-    draw_series(left, named(numbers["by_level"]), True, xlabel=LEVEL_AXIS, title=title, **labels)
+    by_level = with_legend(numbers["by_level"])
+    draw_series(left, by_level, True, xlabel=LEVEL_AXIS, title=title, **labels)
     line, title = {"the square's feature": numbers["by_strength"]}, "Over all levels"
     draw_series(right, line, True, xscale="log", xlabel="strength, negated", title=title, **labels)
     for axes in (left, right):

@@ -1,33 +1,34 @@
 """Section 5.1 and figure 2: the SAEs' training, and the model with their reconstructions in."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
+from sae_lens import SAE
 
 import maialens as ml
 from maialens.paper import protocols
-from maialens.paper.steering import LEVELS, top_index
+from maialens.paper.steering import LEVELS, TOP_MOVE
 from maialens.paper.study import Study
-from maialens.reports.figures import draw_series
-from maialens.reports.numbers import Numbers, series
-from maialens.viz import style
+from maialens.reports import Numbers, draw_series, series, style
 
 QUANTILES = np.linspace(0, 1, 21)
 
 
 def run(study: Study) -> Numbers:
-    model, saes, positions = study.model, study.trained.saes, study.samples.held_out
-    edits = {hook: protocols.spliced(sae, study.settings.protocol) for hook, sae in saes.items()}
-    some = positions[: study.settings.n_all_levels]
-    agreement = ml.sweep(
-        model, some, lambda hook: edits[hook], {"hook": list(saes)}, top_index, levels=LEVELS
+    """Returns each SAE's history and scores, and how well its reconstruction keeps the answers."""
+    model, some = study.model, study.samples.held_out[: study.settings.n_all_levels]
+    saes = {hook: study.autoencoders.sae(hook) for hook in study.autoencoders.hooks}
+    edits = {h: protocols.reconstructed(sae, study.settings.protocol) for h, sae in saes.items()}
+    # Not `best_move_rate()`, which would compare every level with the top move at level 10.
+    top = ml.sweep(
+        model, some, lambda hook: edits[hook], {"hook": [*saes]}, TOP_MOVE, levels=LEVELS
     )
-    same = ml.Result((agreement.change().data == 0).astype(float))
+    same = replace(top.change().map(lambda change: change == 0, "same top move"), limits=(0, 1))
 
-    def quantiles(edit: Any) -> np.ndarray:
-        return np.quantile(ml.steer(model, some, edit).win_prob.cpu(), QUANTILES)
+    def quantiles(edits: list[ml.Edit]) -> np.ndarray:
+        return np.quantile(ml.steer(model, some, edits).win_prob.cpu(), QUANTILES)
 
-    def about(hook: str, sae: Any) -> Numbers:
+    def about(hook: str, sae: SAE) -> Numbers:
         card, history = ml.scorecard(model, sae, some), sae.cfg.metadata.history
         return {
             "width": sae.cfg.d_sae,
@@ -43,13 +44,14 @@ def run(study: Study) -> Numbers:
 
     return {
         "n_positions": len(some),
-        "by_level": np.bincount(study.samples.choosing.level, minlength=len(LEVELS)),
+        "by_level": np.bincount(study.samples.training.level, minlength=len(LEVELS)),
         "win_prob": quantiles([]),
         "saes": {hook: about(hook, sae) for hook, sae in saes.items()},
     }
 
 
-def draw(numbers: Numbers) -> dict[str, Any]:
+def draw(numbers: Numbers) -> dict[str, object]:
+    """Returns figure 2."""
     figure, (loss, quantiles, cc_auc, agreement) = style.subplots(4, (4.8, 3.1), per_row=2)
     blocks = {f"block {i}": sae for i, sae in enumerate(numbers["saes"].values())}
     for axes, key, name in ((loss, "loss", "loss"), (cc_auc, "cc_auc", "CC-AUC")):

@@ -1,6 +1,6 @@
 """The intervention set (section 5.2.1): threats that the model answers only from some level up.
 
-A position is a case when
+A position belongs to the set, and is then called a *case*, when
 1. the top move is wrong below some level and right from there up;
 2. the engine's best move, and the model's at level 10, resolve the threat on some square;
 3. no move below that level resolves it, and each loses more than 30 centipawns.
@@ -11,34 +11,38 @@ A position is a case when
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import chess
 import numpy as np
 from jaxtyping import Bool, Int
 
 from maialens import Evaluation, HookedMaia, Positions, concepts, label_concepts, skill_sweep
-from maialens.board.vocabulary import N_MOVES
+from maialens.reports import Numbers
 
 _MY_PIECES = concepts.PIECE_CONCEPTS[: 6 * 64]
 _AT_ONCE = 2048
 
 
 @dataclass(frozen=True, eq=False)
-class Cases:
+class InterventionSet:
+    """Some cases, each with its threatened square and its best moves."""
+
     positions: Positions
+    """The positions, with the ratings of the games that they are from."""
     square: Int[np.ndarray, " position"]
     """The threatened square, from the mover's side. Of several, that of the most valuable piece."""
     best: Bool[np.ndarray, "position move"]
-    """The moves within 30 centipawns of the best."""
+    """Flags over the policy for the moves within 30 centipawns of the best."""
 
     def __len__(self) -> int:
         return len(self.positions)
 
-    def __getitem__(self, rows: Any) -> Self:
+    def __getitem__(self, rows: Bool[np.ndarray, " position"]) -> Self:
         return type(self)(self.positions[rows], self.square[rows], self.best[rows])
 
-    def to_rows(self) -> list[dict[str, Any]]:
+    def to_rows(self) -> list[Numbers]:
+        """Returns a dict for each case, which JSON can hold."""
         rows = self.positions.to_frame().drop(columns=["move", "best_moves"]).to_dict("records")
         return [
             row | {"square": int(square), "best": np.flatnonzero(best).tolist()}
@@ -46,26 +50,49 @@ class Cases:
         ]
 
     @classmethod
-    def from_rows(cls, rows: Sequence[dict[str, Any]]) -> Self:
+    def from_rows(cls, rows: Sequence[Numbers]) -> Self:
+        """Read cases that were stored.
+
+        Args:
+            rows: What `to_rows` gave.
+
+        Returns:
+            The cases.
+        """
         fens, elo, opponent_elo, games, squares = (
             [row[key] for row in rows]
             for key in ("board", "active_elo", "opponent_elo", "game_id", "square")
         )
-        best = np.zeros((len(rows), N_MOVES), dtype=bool)
+        positions = Positions.from_fens(fens, elo, opponent_elo, games=games)
+        best = np.zeros_like(positions.legal_mask())
         for flags, row in zip(best, rows, strict=True):
             flags[row["best"]] = True
-        positions = Positions.from_fens(fens, elo, opponent_elo, games=games)
         return cls(positions, np.array(squares, dtype=int), best)
 
 
 def with_threats(positions: Positions) -> Positions:
-    """Those in which a piece is threatened. Not the king: every legal move answers a check."""
+    """Keep the positions in which a piece of the mover's has more attackers than defenders.
+
+    Args:
+        positions: Any positions.
+
+    Returns:
+        Those with such a threat. One to the king does not count: every legal move answers it.
+    """
     threats = label_concepts(positions, concepts.THREATENED_CONCEPTS)
     return positions[(threats & (piece_types(positions) != chess.KING)).any(1)]
 
 
 def candidates(model: HookedMaia, positions: Positions) -> Positions:
-    """Those in which level 10 resolves a threat that level 0 does not."""
+    """Keep the positions that may be cases, as far as can be told without an engine.
+
+    Args:
+        model: The model.
+        positions: Positions with a threat.
+
+    Returns:
+        Those in which the top move at level 10 resolves a threat that the one at level 0 does not.
+    """
     found = [positions[:0]]
     for part in positions.batches(_AT_ONCE):
         ends = skill_sweep(model, part, levels=(0, 10))
@@ -79,14 +106,24 @@ def select_cases(
     positions: Positions,
     evaluations: Sequence[Evaluation | None],
     left_out: Counter[str],
-) -> Cases:
-    """The candidates that pass the paper's filters. `left_out` counts why the others do not."""
+) -> InterventionSet:
+    """Keep the candidates that pass the paper's filters.
+
+    Args:
+        model: The model.
+        positions: The candidates.
+        evaluations: An engine's evaluation of each, or `None` where there is none.
+        left_out: Counts by reason, to which the candidates that do not pass are added.
+
+    Returns:
+        The cases.
+    """
     known = [evaluation for evaluation in evaluations if evaluation]
     left_out["no evaluation"] += len(evaluations) - len(known)
     positions = positions[[evaluation is not None for evaluation in evaluations]]
     best = positions.move_mask([evaluation.best_moves for evaluation in known])
     if not known:
-        return Cases(positions, np.zeros(0, dtype=int), best)
+        return InterventionSet(positions, np.zeros(0, dtype=int), best)
 
     sweeps = (skill_sweep(model, part) for part in positions.batches(_AT_ONCE))
     top = np.concatenate([sweep.top_index.cpu().numpy() for sweep in sweeps])
@@ -107,14 +144,24 @@ def select_cases(
     for reason, passes in filters.items():
         left_out[reason] += int((kept & ~passes).sum())
         kept &= passes
-    return Cases(positions, (overlooked * piece_types(positions)).argmax(1), best)[kept]
+    return InterventionSet(positions, (overlooked * piece_types(positions)).argmax(1), best)[kept]
 
 
-def _resolved(positions: Positions, moves: Any) -> Bool[np.ndarray, "position 64"]:
+def _resolved(
+    positions: Positions, moves: Int[np.ndarray, " position"] | list[str]
+) -> Bool[np.ndarray, "position 64"]:
     return label_concepts(positions, concepts.NO_LONGER_ATTACKED_CONCEPTS, moves=moves)
 
 
 def piece_types(positions: Positions) -> Int[np.ndarray, "position 64"]:
-    """Of the mover's pieces; 0 elsewhere."""
+    """Find the mover's pieces.
+
+    Args:
+        positions: Any positions.
+
+    Returns:
+        For each square, from the mover's side, python-chess's number for the type of the mover's
+        piece there, or 0 if there is none.
+    """
     pieces = label_concepts(positions, _MY_PIECES).reshape(-1, 6, 64)
     return (pieces * np.array(chess.PIECE_TYPES, dtype=np.int8)[:, None]).max(1)
