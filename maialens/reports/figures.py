@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from itertools import cycle
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,7 +12,7 @@ from maialens.viz import style
 
 
 def draw_series(
-    axes: Axes, lines: Mapping[str, Numbers], percent: bool = False, **labels: Any
+    axes: Axes, lines: Mapping[str, Numbers], percent: bool = False, **labels: object
 ) -> None:
     """Draw several lines, each with the band of its interval if it has one.
 
@@ -42,6 +41,12 @@ def draw_series(
 
 
 def draw_baseline(axes: Axes, value: float, label: str) -> None:
-    """Draw a dashed horizontal line at `value` on `axes`, with `label` in the legend."""
+    """Draw a dashed horizontal line.
+
+    Args:
+        axes: The Matplotlib axes to draw on.
+        value: The line's height.
+        label: Its name in the legend.
+    """
     axes.axhline(value, color=style.GREY, linestyle="--", linewidth=1, label=label)
     axes.legend(frameon=False, fontsize=9)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from maialens.measure.arrays import ArrayLike
 from maialens.measure.result import Result
 
 Numbers = dict[str, Any]
@@ -58,7 +59,14 @@ def paired(difference: Result) -> Numbers:
 
 
 def plain(value: Any) -> Any:
-    """A value as JSON can hold it: arrays become lists, and NaN and infinity become `None`."""
+    """Convert a value to what JSON can hold.
+
+    Args:
+        value: A number, an array, or dicts and lists of those.
+
+    Returns:
+        The same, with lists in place of arrays, and `None` in place of NaN and infinity.
+    """
     if hasattr(value, "to_numpy"):
         value = value.to_numpy()
     if hasattr(value, "tolist"):
@@ -70,6 +78,13 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def floats(values: Any) -> np.ndarray:
-    """An array from lists that `plain` made, with NaN in place of `None`."""
+def floats(values: ArrayLike) -> np.ndarray:
+    """Turn numbers from `results.json` back into an array.
+
+    Args:
+        values: Lists of numbers, in which `None` stands for an undefined one.
+
+    Returns:
+        The array, with NaN in place of `None`.
+    """
     return np.array(values, dtype=float)

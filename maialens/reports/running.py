@@ -69,6 +69,9 @@ class RunFolder:
             redo: Names to run even if they have finished, or `True` for all that are selected.
             lacking: For each experiment that cannot run, the message that says what it needs.
                 It is passed over, or refused if it was asked for by name.
+
+        Returns:
+            Their names, in the order in which they run.
         """
         check_folder(self.path, self.settings, self._outputs, canonical)
         again = [] if isinstance(redo, bool) else _listed(redo)
@@ -91,12 +94,25 @@ class RunFolder:
         return job_folder(self.path, self.settings, self._outputs, canonical)
 
     def remakes_shared(self, names: Collection[str], redo: Redo) -> bool:
-        """Whether running the experiments `names` would start the shared files afresh."""
+        """Tell whether a run would start the shared files afresh.
+
+        Args:
+            names: The experiments that `to_run` gave.
+            redo: What `to_run` was given.
+
+        Returns:
+            True if one that is redone uses shared files, and other code has worked on those.
+        """
         redone = names if redo is True else _listed(redo or None)
         return any(name in self.sharing for name in redone) and bool(self._other_shared_code())
 
     def prepare(self, names: Collection[str], redo: Redo) -> None:
-        """Set aside what the experiments `names` replace, and record who works on shared files."""
+        """Set aside what a run replaces, and record that this code works on the shared files.
+
+        Args:
+            names: The experiments that `to_run` gave.
+            redo: What `to_run` was given.
+        """
         # Shared files go first, so that no interruption lets a redone experiment build on them.
         old = [self.path / name for name in self.shared if self.remakes_shared(names, redo)]
         if old := [path for path in (*old, *map(self._file, names)) if path.exists()]:
@@ -106,7 +122,12 @@ class RunFolder:
             write_json(self.path / RECORD, read_json(self.path / RECORD) | {"shared_by": shared_by})
 
     def run(self, name: str, study: Any) -> None:
-        """Run the experiment `name` on a study, and store its numbers with what made them."""
+        """Run an experiment, and store its numbers with a record of the code that made them.
+
+        Args:
+            name: The experiment.
+            study: What its `run` is given.
+        """
         print(f"Experiment: {name}", file=sys.stderr, flush=True)
         built_on = self._other_shared_code() if name in self.sharing else []
         made_by = {**present_code(), "built_on": built_on}

@@ -12,23 +12,26 @@ from sklearn.metrics import roc_auc_score
 
 import maialens
 from maialens import LEVEL_ELOS, Evaluation, Positions, Result
-from maialens.paper import cases, effects, protocols
-from maialens.paper.experiments import grid
+from maialens.paper import effects, intervention_set, protocols
+from maialens.paper.experiments import boosting, controls, grid, side_effects
 from maialens.paper.samples import Samples
 from maialens.paper.sources import Sources
+from maialens.paper.steering import Steering
 from maialens.reports import numbers
 from tests.conftest import small_sae
 from tests.helpers import close, mirrored_move, pgn_of, random_game
 from tests.naive import threatened
 from tests.paper.conftest import TOY
 
+UNLISTED = "k3r3/8/8/8/4N3/8/8/1R5K w - - 0 30"
+
 
 def test_no_game_or_board_is_both_chosen_on_and_reported(study):
-    choosing, (for_strength, cases) = study.samples.choosing, study.cases
+    training, (for_strength, cases, _) = study.samples.training, study.found_cases
     for held_out in (cases.positions, study.samples.held_out, study.samples.threatened[0]):
         assert len(held_out)
-        assert not set(held_out.epds) & set(choosing.epds)
-        assert not set(held_out.game) & {*choosing.game, *for_strength.positions.game}
+        assert not set(held_out.epds) & set(training.epds)
+        assert not set(held_out.game) & {*training.game, *for_strength.positions.game}
 
 
 def test_training_positions_are_balanced_and_from_every_file(tmp_path):
@@ -40,7 +43,7 @@ def test_training_positions_are_balanced_and_from_every_file(tmp_path):
         (tmp_path / f"{month}.pgn").write_text("".join(games))
     sources = Sources(sorted(tmp_path.iterdir()), maialens.bundled_evaluations(), {})
     settings = replace(TOY, n_sae_positions=330, choosing_share=0.9, max_positions=2000)
-    assert Counter(Samples(sources, settings).choosing.level.tolist()) == {0: 30, 5: 30, 10: 30}
+    assert Counter(Samples(sources, settings).training.level.tolist()) == {0: 30, 5: 30, 10: 30}
 
 
 def resolves(board, move, square):
@@ -52,7 +55,7 @@ def resolves(board, move, square):
 
 
 def test_the_cases_are_exactly_those_of_the_definition(mini):
-    positions = cases.with_threats(
+    positions = intervention_set.with_threats(
         Positions.from_file(maialens.bundled_games(), max_positions=2500)
     )
     evaluations = maialens.read_evaluations(maialens.bundled_evaluations(), positions)
@@ -70,8 +73,8 @@ def test_the_cases_are_exactly_those_of_the_definition(mini):
             ]
             if squares:
                 expected[board.fen()] = squares
-    candidates = cases.candidates(mini, positions)
-    found = cases.select_cases(
+    candidates = intervention_set.candidates(mini, positions)
+    found = intervention_set.select_cases(
         mini,
         candidates,
         maialens.read_evaluations(maialens.bundled_evaluations(), candidates),
@@ -86,17 +89,17 @@ def test_the_cases_are_exactly_those_of_the_definition(mini):
 
 
 def test_positions_that_an_engine_cannot_decide_are_counted(mini, study):
-    positions, left_out = study.cases[1].positions[:3], Counter()
+    positions, left_out = study.cases.held_out.positions[:3], Counter()
     one_line = [Evaluation({move: 0}, 30) for move in mini(positions.with_elo(2000)).top_move]
-    assert len(cases.select_cases(mini, positions, [None, *one_line[1:]], left_out)) == 0
+    assert len(intervention_set.select_cases(mini, positions, [None, *one_line[1:]], left_out)) == 0
     assert left_out["no evaluation"] == 1
     assert left_out["too few engine lines to show a mistake"] >= 1
 
 
 @pytest.mark.parametrize("protocol", ["default", "paper", "authors"])
 def test_a_protocol_is_its_equations(mini, study, protocol):
-    hook, positions = protocols.sites(protocol, 2)[-1], study.cases[1].positions
-    sae = small_sae(mini, study.samples.choosing[:200], hook, width=64)
+    hook, positions = protocols.sites(protocol, 2)[0], study.cases.held_out.positions
+    sae = small_sae(mini, study.samples.training[:200], hook, width=64)
     features = np.arange(len(positions)) % 64
     unit, row_length = torch.eye(64)[features], sae.W_dec.norm(dim=1)
 
@@ -109,32 +112,95 @@ def test_a_protocol_is_its_equations(mini, study, protocol):
         raised = sae.decode(c + 8 * sae.cfg.metadata.spread * unit / row_length)
         return x + (raised - (sae.decode(c) if protocol == "default" else x.mean(1)))[:, None]
 
-    def after(*hooks):
-        return mini.run_with_cache(positions, hook, fwd_hooks=hooks)[1][hook]
+    def after(hooks):
+        # In the next block, since a cache at the hook point itself is from before the SAE writes.
+        name = "blocks.1.hook_resid_pre"
+        return mini.run_with_cache(positions, name, fwd_hooks=hooks)[1][name]
 
-    steered = after(protocols.steered(sae, protocol, features, 8.0))
-    close(steered, after((hook, by_hand)), 1e-3)
-    assert hook == {"authors": "blocks.1.hook_mlp_out"}.get(protocol, "blocks.1.hook_resid_post")
+    steered = after(protocols.raised(sae, protocol, features, 8.0))
+    close(steered, after([(hook, by_hand)]), 1e-3)
+    last = protocols.sites(protocol, 2)[-1]
+    assert last == {"authors": "blocks.1.hook_mlp_out"}.get(protocol, "blocks.1.hook_resid_post")
 
-    base = after() if protocol == "default" else after(protocols.spliced(sae, protocol))
+    base = after([] if protocol == "default" else protocols.reconstructed(sae, protocol))
     elsewhere = 99 * torch.randn(len(positions), 400)
-    control = after(protocols.steered(sae, protocol, features, 8.0, elsewhere))
+    along = protocols.control(mini, sae, protocol, positions, features)
+    control = after(along(elsewhere, 8.0))
     close((control - base).norm(dim=-1), (steered - base).norm(dim=-1), 1e-3)
+    close(torch.cosine_similarity((control - base).mean(1), elsewhere), [1] * len(positions), 1e-3)
+    close(after(along(sae.W_dec[features], 8.0)), steered, 1e-3)
+
+
+@pytest.mark.parametrize("protocol", ["default", "paper", "authors"])
+def test_a_control_along_the_features_own_row_is_the_feature_at_every_level(mini, study, protocol):
+    hook, cases = protocols.sites(protocol, 2)[-1], study.cases.held_out
+    sae, feature = small_sae(mini, study.samples.training[:200], hook, width=64), np.arange(64)
+    steering, metric = Steering(mini, sae, protocol, feature), maialens.metrics.log_odds(cases.best)
+    found = steering.by_directions(cases, [8], sae.W_dec[None].detach(), metric)
+    edits = protocols.raised(sae, protocol, cases.square, 8)
+    expected = maialens.sweep(mini, cases.positions, lambda: edits, {}, metric, levels=range(11))
+    close(found.sel(run=0, strength=8).values, expected.values, 1e-3)
+    close(found.baseline().sel(run=0, strength=8).values, expected.baseline().values, 1e-3)
 
 
 def test_boosting_is_equation_13_and_strength_0_the_clean_model(study):
-    steering, some = study.steering, study.steering.held_out
-    rates = effects.best_move_rates(steering.top_moves([0, 8]), some)
+    steering, some = study.steering, study.cases.held_out
+    rates = steering.by_features(some, [0, 8])
+    edits = protocols.raised(study.sae, "default", steering.feature[some.square], 8)
     for level in (0, 6):
         at_level = some.positions.with_elo(LEVEL_ELOS[level])
-        out = study.model.run_with_hooks(at_level, [steering.edit(some.square, 8)])
+        out = study.model.run_with_hooks(at_level, edits)
         close(
             rates.sel(level=level, run=0, strength=8).values,
             some.best[range(len(some)), out.top_index],
         )
     at_0 = effects.Effects.of(rates).sel(strength=0).estimates()
     assert [effect["mean"] for effect in at_0.values()] == [0, 1, 0]
-    assert (steering.random_features != steering.own).all()
+    assert (boosting.random_features(study) != steering.feature).all()
+
+
+def test_side_effects_without_a_threat_by_plain_runs(study, results):
+    quiet, squares = side_effects._quiet_positions(study)
+    direction = controls.directions(study)["policy"][0, squares]
+    step = study.strength * study.sae.cfg.metadata.spread * direction[:, None]
+    before = study.model(quiet)
+    after = study.model.run_with_hooks(
+        quiet, [("blocks.1.hook_resid_post", lambda x, hook: x + step)]
+    )
+    names = [
+        chess.square_name(s ^ 56 * (not w))
+        for s, w in zip(squares, quiet.white_to_move, strict=True)
+    ]
+    was, now = (np.mean(np.equal([m[:2] for m in out.top_move], names)) for out in (before, after))
+    change = after.value - before.value
+    expected = {
+        "kept": np.mean(np.equal(after.top_move, before.top_move)),
+        "kl": maialens.metrics.kl(before)(after).mean().item(),
+        "value_change": change.mean().item(),
+        "value_distance": change.abs().mean().item(),
+        "moves_piece": now,
+        "moves_piece_change": now - was,
+    }
+    found = results["side_effects"]
+    close([found["quiet"]["policy"][key]["mean"] for key in expected], [*expected.values()])
+    close(found["moves_piece_unedited"]["mean"], was)
+    assert now > was
+
+
+def test_agreement_with_the_reconstruction_is_within_each_level(study, results):
+    weak = study.samples.held_out[: TOY.n_all_levels].with_elo(LEVEL_ELOS[0])
+    spliced = maialens.steer(study.model, weak, maialens.reconstruction(study.sae))
+    found = results["training"]["saes"]["blocks.1.hook_resid_post"]["agreement_by_level"]
+    close(found["mean"][0], np.mean(np.equal(spliced.top_move, study.model(weak).top_move)))
+
+
+def test_a_file_of_evaluations_may_be_cut_off_only_if_that_is_allowed(study, tmp_path):
+    whole, positions = maialens.bundled_evaluations().read_bytes(), study.cases.held_out.positions
+    (path := tmp_path / "evals.jsonl.zst").write_bytes(whole[: len(whole) // 2])
+    positions = Positions.concat([positions, Positions.from_fens(UNLISTED, elo=1500)])
+    with pytest.raises(ValueError, match="allow_cut_off"):
+        Sources([], path, {}).evaluate(positions)
+    assert any(Sources([], path, {"allow_cut_off": True}).evaluate(positions))
 
 
 def test_fixed_kept_and_shift_on_a_worked_case():
@@ -163,11 +229,11 @@ def test_the_strength_is_the_gentlest_that_is_as_good_as_the_best():
     shift = Result.of(
         "shift", noise + np.array([1.5, 1.95, 2, 0]), np.arange(100), {"strength": [0.5, 1, 2, 5]}
     )
-    assert effects.gentlest_of_the_best(shift) == 1
+    assert effects.pick_strength(shift) == 1
 
 
 def test_reported_aucs_are_scikit_learns_on_held_out_games(study, results):
-    positions, sae = study.samples.held_out, study.trained.last
+    positions, sae = study.samples.held_out, study.sae
     features, found = maialens.feature_activations(study.model, sae, positions), results["concepts"]
     scored = {
         name: one for name, one in found["by_concept"].items() if name not in found["too_few"]

@@ -104,4 +104,4 @@ def test_the_command_says_what_is_missing_before_any_work(tmp_path, monkeypatch,
 
 def test_saes_from_another_split_are_not_resumed_with(finished):
     with pytest.raises(FileExistsError, match="another split"):
-        _ = Study(finished, settings=replace(TOY, n_sae_positions=900)).trained.last
+        _ = Study(finished, settings=replace(TOY, n_sae_positions=900)).sae
