@@ -8,18 +8,24 @@ from pathlib import Path
 
 import psutil
 import torch
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 import maialens as ml
+from maialens.paper.concept_detectors import CONCEPTS
 from maialens.paper.experiments import STEERING
+from maialens.paper.samples import VALIDATION_SHARE
 from maialens.paper.steering import LEVELS
 from maialens.paper.study import SEARCH_RECORD, SELF_CONTAINED, Study
 
 Work = Counter[str]
 """In units of: positions `read`; positions through the `trunk`, the `blocks` or the `heads`; steps
-of an `sae` or of the `grid` for each of their features; questions to the `engine`."""
+of an `sae` or of the `grid` for each of their features; positions in a `probe`'s passes over its
+training examples; questions to the `engine`."""
 
 # How the search went for mini on Lichess games.
 _SEARCHED_PER_CASE, _THREATENED_SHARE, _CANDIDATE_SHARE = 350, 0.35, 0.025
+_PROBE_PASSES = 500
+"""About how many passes over its examples the probe takes to converge, for mini."""
 _N_TIMED = 128
 
 
@@ -65,6 +71,9 @@ def work_left(study: Study, names: Collection[str], afresh: bool = False) -> Wor
     if reads:
         train(study.folder / "untrained", hooks[-1:])
         run(2 * (settings.n_held_out + ("squares" in wanted) * 40 * settings.n_per_square))
+    if reads or wanted & {"controls", "side_effects"}:
+        n_examples = settings.n_sae_positions * (1 - VALIDATION_SHARE)
+        work["probe"] += int(min(n_examples, settings.n_choosing_positions)) * _PROBE_PASSES
     if "grid" in wanted:
         widths = [width for width in settings.widths for _ in settings.alphas]
         for index, width in enumerate(widths):
@@ -127,9 +136,18 @@ def seconds_per_unit(study: Study) -> dict[str, float]:
     }
     rates |= {name: min(map(_timed, [part] * 3)) / len(batch) for name, part in parts.items()}
 
-    noise = ml.Activations.from_tensor(
-        torch.randn(4096, model.cfg.d_model), ml.Site("", True, "", "")
-    )
+    vectors = torch.randn(4096, model.cfg.d_model)
+    x = vectors.to(model.device)
+    weights = x.new_zeros(x.shape[1], len(CONCEPTS), requires_grad=True)
+
+    @torch.enable_grad()
+    def probe_pass() -> None:
+        logits = x @ weights
+        binary_cross_entropy_with_logits(logits, torch.zeros_like(logits)).backward()
+
+    rates["probe"] = min(map(_timed, [probe_pass] * 3)) / len(x)
+
+    noise = ml.Activations.from_tensor(vectors, ml.Site("", True, "", ""))
     for name in ("sae", "grid"):
         cfg = getattr(settings, name)
         n_steps, width = max(2, 16_384 // cfg.batch_size), 2 * model.cfg.d_model

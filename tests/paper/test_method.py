@@ -1,3 +1,4 @@
+import copy
 import itertools
 import re
 from collections import Counter
@@ -159,7 +160,9 @@ def test_boosting_is_equation_13_and_strength_0_the_clean_model(study):
     assert (boosting.random_features(study) != steering.feature).all()
 
 
-def test_side_effects_without_a_threat_by_plain_runs(study, results):
+def test_side_effects_without_a_threat_by_plain_runs(study):
+    study = copy.copy(study)
+    study.strength = 20  # Enough to change some top moves.
     quiet, squares = side_effects._quiet_positions(study)
     direction = controls.directions(study)["policy"][0, squares]
     step = study.strength * study.sae.cfg.metadata.spread * direction[:, None]
@@ -181,7 +184,7 @@ def test_side_effects_without_a_threat_by_plain_runs(study, results):
         "moves_piece": now,
         "moves_piece_change": now - was,
     }
-    found = results["side_effects"]
+    found = side_effects.run(study)
     close([found["quiet"]["policy"][key]["mean"] for key in expected], [*expected.values()])
     close(found["moves_piece_unedited"]["mean"], was)
     assert now > was

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 
 import pytest
 
@@ -119,7 +120,7 @@ def test_a_redo_keeps_shared_files_that_it_has_no_cause_to_doubt(
 
 
 def test_an_estimate_counts_what_a_redo_would_remake(out, later_code, monkeypatch):
-    rates = dict.fromkeys(("read", "trunk", "blocks", "heads", "engine", "grid"), 0) | {"sae": 1}
+    rates = Counter(sae=1)
     monkeypatch.setattr("maialens.paper.estimate.seconds_per_unit", lambda _: rates)
     before = files_in(out)
     assert "about 0 seconds" in estimate(out, settings=TOY)

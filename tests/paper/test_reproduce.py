@@ -35,7 +35,8 @@ def test_a_run_writes_its_report_results_and_saes(finished, results, mini):
     assert counts["searched"] > counts["threatened"] > counts["candidates"]
     assert counts["candidates"] == sum(counts["left_out"].values()) + used
     for hook in ("blocks.0.hook_resid_post", "blocks.1.hook_resid_post"):
-        assert mini.sae_point(maialens.load_sae(finished / "saes" / hook)).name == hook
+        with mini.saes(maialens.load_sae(finished / "saes" / hook)):
+            assert list(mini.acts_to_saes) == [hook]
 
 
 def test_the_report_shows_in_a_browser(finished, page):
