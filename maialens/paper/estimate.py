@@ -8,18 +8,24 @@ from pathlib import Path
 
 import psutil
 import torch
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 import maialens as ml
+from maialens.paper.concept_detectors import CONCEPTS
 from maialens.paper.experiments import STEERING
+from maialens.paper.samples import VALIDATION_SHARE
 from maialens.paper.steering import LEVELS
 from maialens.paper.study import SEARCH_RECORD, SELF_CONTAINED, Study
 
 Work = Counter[str]
 """In units of: positions `read`; positions through the `trunk`, the `blocks` or the `heads`; steps
-of an `sae` or of the `grid` for each of their features; questions to the `engine`."""
+of an `sae` or of the `grid` for each of their features; positions in a `probe`'s passes over its
+training examples; questions to the `engine`."""
 
 # How the search went for mini on Lichess games.
 _SEARCHED_PER_CASE, _THREATENED_SHARE, _CANDIDATE_SHARE = 350, 0.35, 0.025
+_PROBE_PASSES = 500
+"""About how many passes over its examples the probe takes to converge, for mini."""
 _N_TIMED = 128
 
 
@@ -30,6 +36,9 @@ def work_left(study: Study, names: Collection[str], afresh: bool = False) -> Wor
         study: The model, data and settings, and the folder with what is done already.
         names: The experiments.
         afresh: Whether the SAEs, activations and search in that folder are to be made again.
+
+    Returns:
+        The amount of each kind of work that is left.
     """
     settings, wanted, work = study.settings, set(names), Work()
     steers, reads = wanted & set(STEERING), wanted & {"concepts", "squares"}
@@ -56,12 +65,15 @@ def work_left(study: Study, names: Collection[str], afresh: bool = False) -> Wor
                 steps = settings.sae.steps - steps_done(folder / "checkpoints" / hook / "0")
                 work["sae"] += steps * (settings.sae.width or 2 * study.model.cfg.d_model)
 
-    hooks = study.trained.hooks
+    hooks = study.autoencoders.hooks
     if wanted - SELF_CONTAINED:
         train(study.folder, hooks if "training" in wanted else hooks[-1:] * bool(steers or reads))
     if reads:
         train(study.folder / "untrained", hooks[-1:])
         run(2 * (settings.n_held_out + ("squares" in wanted) * 40 * settings.n_per_square))
+    if reads or wanted & {"controls", "side_effects"}:
+        n_examples = settings.n_sae_positions * (1 - VALIDATION_SHARE)
+        work["probe"] += int(min(n_examples, settings.n_choosing_positions)) * _PROBE_PASSES
     if "grid" in wanted:
         widths = [width for width in settings.widths for _ in settings.alphas]
         for index, width in enumerate(widths):
@@ -81,19 +93,36 @@ def work_left(study: Study, names: Collection[str], afresh: bool = False) -> Wor
         work["engine"] += int(left * _CANDIDATE_SHARE)
         run(left * _THREATENED_SHARE, 2)
         run(left * _CANDIDATE_SHARE, n_levels)
+        # The numbers of sweeps by features and by directions, and of all their cells together.
         sweeps = {
-            "boosting": (2.5, n_strengths * (1.5 + n_runs)),
-            "suppression": (2, n_strengths + n_runs),
-            "controls": (7, 4 * n_strengths + 2 * n_runs),
-            "side_effects": (4, 4),
+            "boosting": (2, 0, n_strengths * (1 + n_runs)),
+            "suppression": (2, 0, n_strengths + n_runs),
+            "controls": (1, 6, 1 + 4 * n_strengths + 2 * n_runs),
+            "side_effects": (0, 4, 4),
         }
-        for n_sweeps, n_cells in (sweeps[name] for name in steers):
+        share = settings.choosing_share
+        run(settings.n_cases * share / (1 - share), n_levels, n_strengths)
+        for by_features, by_directions, n_cells in (sweeps[name] for name in steers):
+            n_sweeps = by_features + by_directions
             run(settings.n_cases * n_sweeps, n_levels, n_cells / n_sweeps)
+            if settings.protocol == "authors":
+                # Each level runs on its own, and once more to read the features.
+                work["trunk"] += settings.n_cases * by_directions * (2 * n_levels - 1)
+                work["blocks"] += settings.n_cases * by_directions * n_levels
+    if "side_effects" in wanted:
+        run(4 * settings.n_all_levels, 1, 6)
     return +work
 
 
 def seconds_per_unit(study: Study) -> dict[str, float]:
-    """Time each unit of `Work`. This takes seconds, or half a minute for `--full` on a CPU."""
+    """Time each unit of `Work`. This takes seconds, or half a minute for `--full` on a CPU.
+
+    Args:
+        study: The model, data and settings.
+
+    Returns:
+        The seconds that one unit takes, by kind of work.
+    """
     model, settings, chunks = study.model, study.settings, []
     rates = {
         "read": _timed(lambda: chunks.append(next(study.samples.stream(4096)))) / len(chunks[0])
@@ -107,9 +136,18 @@ def seconds_per_unit(study: Study) -> dict[str, float]:
     }
     rates |= {name: min(map(_timed, [part] * 3)) / len(batch) for name, part in parts.items()}
 
-    noise = ml.Activations.from_tensor(
-        torch.randn(4096, model.cfg.d_model), ml.Site("", True, "", "")
-    )
+    vectors = torch.randn(4096, model.cfg.d_model)
+    x = vectors.to(model.device)
+    weights = x.new_zeros(x.shape[1], len(CONCEPTS), requires_grad=True)
+
+    @torch.enable_grad()
+    def probe_pass() -> None:
+        logits = x @ weights
+        binary_cross_entropy_with_logits(logits, torch.zeros_like(logits)).backward()
+
+    rates["probe"] = min(map(_timed, [probe_pass] * 3)) / len(x)
+
+    noise = ml.Activations.from_tensor(vectors, ml.Site("", True, "", ""))
     for name in ("sae", "grid"):
         cfg = getattr(settings, name)
         n_steps, width = max(2, 16_384 // cfg.batch_size), 2 * model.cfg.d_model
@@ -128,7 +166,16 @@ def seconds_per_unit(study: Study) -> dict[str, float]:
 
 
 def expected_time(study: Study, names: Collection[str], afresh: bool = False) -> str:
-    """The time for `work_left` with these arguments, as a sentence or two for the user."""
+    """Say how long some experiments will take.
+
+    Args:
+        study: The model, data and settings, and the folder with what is done already.
+        names: The experiments.
+        afresh: Whether the SAEs, activations and search in that folder are to be made again.
+
+    Returns:
+        A sentence or two for the user.
+    """
     work = work_left(study, names, afresh)
     rates = seconds_per_unit(study) if work else {}
     seconds = {kind: amount * rates[kind] for kind, amount in work.items()}
@@ -140,7 +187,13 @@ def expected_time(study: Study, names: Collection[str], afresh: bool = False) ->
 
 
 def duration(seconds: float) -> str:
-    """A length of time in the unit that suits it.
+    """Put a length of time into words.
+
+    Args:
+        seconds: The length of time.
+
+    Returns:
+        A number, in the unit that suits it.
 
     >>> [duration(seconds) for seconds in (40, 400, 9000, 500_000)]
     ['40 seconds', '6.7 minutes', '2.5 hours', '5.8 days']
