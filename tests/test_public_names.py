@@ -97,7 +97,7 @@ def test_every_field_and_property_is_described_in_a_sentence(kind):
 def test_the_analyses_take_their_arguments_in_one_order():
     order = ["model", "sae", "feature", "positions", "clean", "corrupt", "features", "edit"]
     order += ["labels", "concepts", "moves", "hook", "hooks", "to", "over", "metric", "cfg"]
-    order += ["levels", "elo", "opponent_elo"]
+    order += ["levels", "elo", "opponent_elo", "square"]
     analyses = [f for f in FUNCTIONS if next(iter(inspect.signature(f).parameters), "") == "model"]
     for function in (f for f in analyses if f.__module__.startswith("maialens.")):
         parameters = inspect.signature(function).parameters.values()

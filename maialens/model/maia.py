@@ -155,6 +155,11 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], HookedTransformer):
         return self.pos_embed[0]
 
     def tokens_to_residual_directions(self, tokens: object) -> NoReturn:
+        """Refuse, since in Maia-2 a move has no one direction. TransformerLens's models have this.
+
+        Args:
+            tokens: The moves.
+        """
         raise ValueError(
             "Two norms and a mean stand between Maia-2's stream and its logits, so a move's "
             "direction depends on the position. Use cache.logit_direction or cache.logit_attrs."
