@@ -18,7 +18,7 @@ class Cluster:
     def __init__(self, ray: ModuleType) -> None:
         self._ray = ray
 
-    def map(self, work: Callable[..., T], shared: Any, pieces: Iterable[Any]) -> Iterator[T]:
+    def map(self, work: Callable[..., T], shared: object, pieces: Iterable[object]) -> Iterator[T]:
         """Run a function on the cluster's workers, once for each piece of a job.
 
         Args:

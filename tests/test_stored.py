@@ -32,7 +32,8 @@ def test_a_model_its_store_and_its_sae_still_agree(stored):
     assert read_json(stored / "store" / "finished.json")["shards"] == [POSITIONS.digest]
 
     sae = ml.load_sae(stored / "sae", "cpu")
-    assert model.sae_point(sae).name == HOOK
+    with model.saes(sae):
+        assert model.acts_to_saes == {HOOK: sae}
     resumed = ml.train_sae(activations, TRAINING, checkpoints=stored / "checkpoints", device="cpu")
     close(resumed.W_dec, sae.W_dec, 0)
 

@@ -92,7 +92,7 @@ def _stand_ins(
         raise ValueError(f"how={how!r} is not 'zero', 'mean' or 'resample'.")
     if how == "zero":
         return lambda runs, point: None
-    if pool.present is not None and not (pool.present.all() and pool.n_tokens == batch.n_tokens):
+    if pool.is_padded or pool.n_tokens != batch.n_tokens:
         raise ValueError(
             "These inputs differ in length, so padding would stand in for activations. Cut them "
             "all to one length, or pass how='zero'."
@@ -104,7 +104,7 @@ def _stand_ins(
             )
         sums: dict[Point, Any] = dict.fromkeys(grid.points, 0)
         for runs in each_chunk(grid.call, pool) if sums else ():
-            sums = {p: sums[p] + runs.activation(p).sum(0).cpu().double() for p in sums}
+            sums = {p: sums[p] + runs.to_patch(p).sum(0).cpu().double() for p in sums}
         means = {
             p: (total / len(pool)).to(model.dtype).to(model.device) for p, total in sums.items()
         }
@@ -114,7 +114,7 @@ def _stand_ins(
     if hold_rating and model.takes_ratings:
         donors = model.to_tokens(donors, batch.positions.elo, batch.positions.opponent_elo)
     donor_runs = lru_cache(1)(lambda runs: runs.of(donors))
-    return lambda runs, point: Each(donor_runs(runs).activation(point))
+    return lambda runs, point: Each(donor_runs(runs).to_patch(point))
 
 
 def _require_other_ratings(grid: Grid, batch: Batch, stand_ins: StandIns) -> None:
@@ -123,7 +123,7 @@ def _require_other_ratings(grid: Grid, batch: Batch, stand_ins: StandIns) -> Non
         def is_same(runs: Runs, point: Point = point) -> bool:
             value: Any = stand_ins(runs, point)
             value = value.values if isinstance(value, Each) else value
-            return value is not None and torch.allclose(runs.activation(point), value, atol=1e-5)
+            return value is not None and torch.allclose(runs.to_patch(point), value, atol=1e-5)
 
         if all(map(is_same, each_chunk(grid.call, batch))):
             raise ValueError(

@@ -100,7 +100,7 @@ def attribution_patch(
             slopes = base.gradients(grid.points, score)
         effects = {}
         for point in grid.points:
-            before, after = base.activation(point), source.activation(point)
+            before, after = base.to_patch(point), source.to_patch(point)
             # Masked attention scores are minus infinity in both runs.
             change = (after - before).where(after != before, 0)
             slope = (

@@ -179,6 +179,11 @@ def vectors_of(
     present, on_board = batch.present, any(axis.squares for axis in point.axes.values())
     pool = not on_board and present is None if pooled is None else pooled
     batch.check_readable(point, pool)
+    if pooled is False and batch.is_padded:
+        raise ValueError(
+            "These inputs differ in length, so a vector for each token would hold padding. Cut "
+            "them to one length, or leave out pooled= to read each one's last token."
+        )
     vectors = point.to_vectors(activation, pool)
     if pooled is None and present is not None:
         return vectors[torch.arange(len(vectors)), present.sum(1) - 1]

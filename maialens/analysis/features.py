@@ -13,7 +13,7 @@ from maialens.analysis.sweeps import Model
 from maialens.board.concepts import PAPER_CONCEPTS, THREATENED_CONCEPTS, label_concepts
 from maialens.board.positions import Positions
 from maialens.board.vocabulary import MOVES
-from maialens.hooks.contract import Inputs
+from maialens.hooks.contract import Inputs, Sample
 from maialens.hooks.runs import Runs, by_chunk
 from maialens.hooks.saes import SAE
 from maialens.measure.auc import auc_result
@@ -63,6 +63,8 @@ def top_positions(
     chunks, total = (
         ([positions], len(positions)) if isinstance(positions, Positions) else (positions, None)
     )
+    if isinstance(positions, Sample) and not isinstance(positions, Positions):
+        raise TypeError("top_positions takes chess Positions. Rank feature_activations instead.")
     with progress_bar("Finding top positions", total, "position") as bar:
         for part in (part for chunk in chunks for part in chunk.batches(_ROWS_AT_ONCE)):
             pool = Positions.concat([part] if kept is None else [kept, part])

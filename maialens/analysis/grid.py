@@ -98,7 +98,8 @@ class Grid:
     def reduce(
         self, tensors: Mapping[Point, Tensor], batch: Batch, how: Callable[..., Tensor] = torch.sum
     ) -> Float[Tensor, "position *grid"]:
-        """Tensors that are shaped like the activations, summed within each cell."""
+        """Tensors that are shaped like the activations, summed within each cell. A cell of
+        padding is undefined."""
         kept = [axis for axis in self.axes if axis != self._hook_axis]
 
         def by_cell(point: Point) -> Tensor:
@@ -117,6 +118,9 @@ class Grid:
                 place_of = {label: i for i, label in enumerate([*self._known[axis], ERROR])}
                 places = [place_of[label] for label in self.axes[axis]]
                 grid = grid.index_select(dim, torch.tensor(places))
+                if batch.present is not None and self._points[key].axes[axis].follows_input:
+                    shape = [len(grid), *(-1 if a == axis else 1 for a in kept)]
+                    grid = grid.where(batch.present.cpu()[:, places].view(shape), torch.nan)
             grids.append(grid)
         return torch.stack(grids, dim=1) if self._hook_axis else grids[0]
 
@@ -127,13 +131,14 @@ class Grid:
         return point, cell
 
     def _group(self, group: Any) -> list[Target]:
-        labels = group.index if isinstance(group, pd.DataFrame | pd.Series) else group
-        rows = [label if isinstance(label, tuple | list) else (label,) for label in labels]
-        named = [name for name in getattr(labels, "names", ()) if name] or list(self.axes)
-        if named != list(self.axes) or any(len(row) != len(named) for row in rows):
-            raise ValueError(f"A group's cells must be labelled by {', '.join(self.axes)}.")
-        cells = (zip(named, row, strict=True) for row in rows)
-        return [self._target({a: self._labels(a, [i])[0] for a, i in cell}) for cell in cells]
+        axes = list(self.axes)
+        group = _labels_in(group, axes) if isinstance(group, pd.DataFrame | pd.Series) else group
+        rows = [label if isinstance(label, tuple | list) else (label,) for label in group]
+        named = [name for name in getattr(group, "names", ()) if name] or axes
+        if named != axes or any(len(row) != len(axes) for row in rows):
+            raise ValueError(f"A group's cells must be labelled by {', '.join(axes)}.")
+        cells = (cell for row in rows for cell in product(*map(self._labels, axes, row)))
+        return [self._target(dict(zip(axes, cell, strict=True))) for cell in cells]
 
     def _labels(self, axis: str, wanted: Any) -> list[Any]:
         if axis not in self._known:
@@ -183,6 +188,18 @@ def _points_of(call: Call, hook: Any) -> tuple[str | None, dict[Any, Point]]:
         if found:
             return axis, dict(enumerate(map(call.point, found)))
     return None, {None: call.point(hook)}
+
+
+def _labels_in(rows: pd.DataFrame | pd.Series, axes: list[str]) -> pd.Index:
+    """The cells that a table names: in its columns, or in an index that has names."""
+    table = pd.DataFrame(rows)
+    if {*axes} <= {*table.columns}:
+        return pd.MultiIndex.from_frame(table[axes])
+    if any(rows.index.names):
+        return rows.index
+    if isinstance(rows, pd.Series) and rows.name is None:
+        return pd.Index(rows)
+    raise ValueError(f"A group's table must have {', '.join(axes)} as its columns or its index.")
 
 
 def _common_axes(points: list[Point], n_tokens: int) -> dict[str, list[Any]]:

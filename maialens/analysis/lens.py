@@ -27,10 +27,11 @@ def logit_lens(model: Model, positions: Inputs, metric: MetricLike = None) -> Re
     ('stream',)
     """
     call, batch, names = model.new_call(), model.to_tokens(positions), model.residual_streams
-    tail = slice(call.stage_of(call.point(names[-1]), batch), None)
+    last = call.point(names[-1])
+    tail = slice(call.stage_of(last, batch), None)
 
     def work(runs: Runs, metric: Metric) -> Scores:
-        score, reading_out = metric.bind(runs.clean), runs.call.without_hooks_at(names[-1])
+        score, reading_out = metric.bind(runs.clean), runs.call.without_anything_at(last)
         streams = (runs.activation(call.point(name)) for name in names)
         scores = [score(reading_out.run(runs.batch, tail, stream)) for stream in streams]
         return {"values": torch.stack(scores, dim=1)}

@@ -23,6 +23,7 @@ from maialens.hooks.splice import Splice
 from maialens.measure.result import Result
 
 _KIND_OF_UNIT = {"head": "result", "neuron": "post"}
+_SUM_OF_UNITS = {"head": "attn_out", "neuron": "mlp_out"}
 
 
 def logit_attribution(
@@ -64,6 +65,7 @@ def logit_attribution(
     else:
         grid = Grid(call, batch, _KIND_OF_UNIT[by] if isinstance(by, str) else by, None)
         axes = grid.axes
+        _check_parts_arrive(grid, by)
     splices = {splice.features: splice for splice in grid.call.splices}
     given = [
         None if some is None else torch.from_numpy(batch.positions.move_indices(some))
@@ -74,7 +76,7 @@ def logit_attribution(
         move, other = (None if some is None else some[runs.rows].to(model.device) for some in given)
         move, found = (
             runs.clean.top_index if move is None else move,
-            runs.activations([*grid.points, *needed]),
+            runs.activations([*grid.points, *needed], before_saes=True),
         )
         cache: Cache = model.cache_type({p.name: x for p, x in found.items()}, model, runs.batch)
 
@@ -96,6 +98,22 @@ def logit_attribution(
 
     name = "logit" if against is None else "logit difference"
     return Result.of(name, by_chunk(grid.call, batch, work), batch, axes)
+
+
+def _check_parts_arrive(grid: Grid, by: str | SAE) -> None:
+    call = grid.call
+    if isinstance(by, str):
+        sums = call.select([(_SUM_OF_UNITS[by], layer) for layer in grid.axes["layer"]])
+    else:
+        _, splice = call.with_features_of(by)
+        sums = [splice.reconstruction, splice.output]
+    changed = [point for point, _ in call.hooks]
+    changed += [s.writes for s in call.splices if not s.use_error_term or {*s.points} & {*changed}]
+    if blocked := [point.name for point in sums if point in changed]:
+        raise ValueError(
+            f"A hook or an SAE acts on the sum of these parts, at {blocked[0]}, so what each "
+            "writes is not what reaches the logit. Remove it, or use by='component'."
+        )
 
 
 def _for_features(splice: Splice, direction: Tensor) -> Float[Tensor, "batch *place feature"]:

@@ -66,7 +66,7 @@ class Pair:
 
     def patch(self, grid: Grid, metric: MetricLike) -> Result:
         def work(base: Runs, source: Runs, score: Score) -> Scores:
-            taken = lru_cache(2)(source.activation)
+            taken = lru_cache(2)(source.to_patch)
             cells = (
                 [edits.replace(point.name, Each(taken(point)), **index) for point, index in cell]
                 for cell in grid.cells()

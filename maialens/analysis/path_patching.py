@@ -65,7 +65,7 @@ def path_patch(
         axes |= {"layer": layers[:-1], "to_layer": layers[1:], "to_head": axes["head"]}
 
     def work(base: Runs, source: Runs, score: Score) -> Scores:
-        held, sent = base.activations(held_points), lru_cache(1)(source.activation)
+        held, sent = base.activations(held_points, before_saes=True), lru_cache(1)(source.to_patch)
 
         @lru_cache(1)
         def received(layer: int, head: int, *receivers: Point) -> dict[Point, Tensor]:
@@ -73,7 +73,7 @@ def path_patch(
             later = [point for point in held if call.order(point) > call.order(sender)]
             holds = [edits.replace(point.name, Each(held[point])) for point in later]
             sending = edits.replace(sender.name, Each(sent(sender)), head=head)
-            return base.activations(receivers, [sending, *holds])
+            return base.activations(receivers, [sending, *holds], before_saes=True)
 
         def path(
             layer: int, head: int, to_layer: int | None = None, to_head: int = 0

@@ -214,6 +214,8 @@ def train_probe(
     ('concept', 'labels')
     """
     cfg, point = cfg or ProbeTraining(), model.point(hook or model.residual_streams[-1])
+    if isinstance(positions, Cache) and positions.model.fingerprint != model.fingerprint:
+        raise ValueError("This cache was made by a model with other weights. Pass that model.")
     batch = positions.batch if isinstance(positions, Cache) else model.to_tokens(positions)
     labels = _as_classes(concepts, batch)
     places = _places_of(labels, point, batch)
@@ -300,9 +302,11 @@ def _as_classes(concepts: Concepts, batch: Any) -> Classes:
     if isinstance(concepts, Classes):
         return replace(concepts, values=as_array(concepts.values))
     if not isinstance(concepts, Mapping | pd.DataFrame):
+        names = [concepts] if isinstance(concepts, str) else list(concepts)
+        if not all(isinstance(name, str) for name in names):
+            raise TypeError("Flags need a name. Pass them as {'my concept': flags}.")
         if not hasattr(batch, "positions"):
             raise ValueError("Concepts by name are for chess. Pass a dict of names and flags.")
-        names = [concepts] if isinstance(concepts, str) else list(concepts)
         return Classes(label_concepts(batch.positions, names), names, _FLAGS)
     columns = {name: as_flags(flags, str(name)) for name, flags in concepts.items()}
     for name, flags in columns.items():

@@ -266,7 +266,9 @@ def interpolate_skill(
     points = [point for point in call.points.values() if point.ratings_only]
 
     def work(runs: Runs, metric: Metric) -> Scores:
-        embedded = lru_cache(2)(lambda level: at_elo(runs, elo_of(level)).activations(points))
+        embedded = lru_cache(2)(
+            lambda level: at_elo(runs, elo_of(level)).activations(points, before_saes=True)
+        )
 
         def between(level: float) -> list[Edit]:
             below = min(int(level), ALL_LEVELS[-2])

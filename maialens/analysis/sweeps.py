@@ -5,6 +5,7 @@ the inner one over the grid's cells, so memory grows with neither.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -16,7 +17,7 @@ from torch import Tensor
 from maialens.analysis.ratings import at_elo, rated_batch, rating_axis
 from maialens.hooks.call import Call
 from maialens.hooks.contract import Batch, Inputs
-from maialens.hooks.edits import Each, Edit, Edits, as_list
+from maialens.hooks.edits import Each, Edit, Edits, as_list, reaches
 from maialens.hooks.model import HookedModel
 from maialens.hooks.runs import Runs, by_chunk
 from maialens.measure.metrics import Metric, MetricLike, Score, as_metric, for_rows
@@ -114,12 +115,26 @@ def score_chunks(
 
 
 def score_cells(runs: Runs, cells: Iterable[Edits], n_cells: int, score: Score) -> Scores:
-    """One chunk's score under each cell's edits, and without any."""
+    """One chunk's score under each cell's edits, and without any. A score is undefined where a
+    cell's edits are only of padding."""
     values = torch.empty(len(runs.batch), n_cells, device=runs.model.device)
+    reached: list[Tensor] = []
+
+    def noting_reach(cell: Edits) -> Edits:
+        call = runs.call.with_hooks(edits := as_list(cell))
+        each = [reaches(edit, call.point(edit.hook_name), runs.batch) for edit in edits]
+        reached.append(
+            torch.stack(each).any(0) if each else torch.ones(len(values), dtype=torch.bool)
+        )
+        return edits
+
+    cells = map(noting_reach, cells) if runs.batch.is_padded else cells
     with progress_bar("Sweeping", n_cells, "cell", show=len(values) == runs.n_rows) as bar:
         for column, output in enumerate(runs.run_each(cells)):
             values[:, column] = score(output)
             bar.update()
+    if reached:
+        values = values.where(torch.stack(reached, dim=1).to(values.device), torch.nan)
     return {"values": values, "unedited": score(runs.clean)}
 
 
@@ -131,15 +146,36 @@ def as_result(scores: Scores, batch: Batch, metric: Metric, axes: Axes) -> Resul
 
 def _in_lots(cells: Iterable[list[Edit]]) -> Iterator[list[list[Edit]]]:
     """Cells in lots whose arrays fit in memory together. Each lot is one pass over the chunks."""
-    lot: list[list[Edit]] = []
-    counted, n_bytes = set[int](), 0
+    lot, copies = list[list[Edit]](), _Copies()
     for cell in cells:
-        if n_bytes > _BYTES_OF_EDITS_AT_ONCE:
+        if copies.n_bytes > _BYTES_OF_EDITS_AT_ONCE:
             yield lot
-            lot, counted, n_bytes = [], set(), 0
-        lot.append(cell)
-        for array in (a.values if isinstance(a, Each) else a for edit in cell for a in edit.args):
-            if isinstance(array, Tensor | np.ndarray) and id(array) not in counted:
-                counted.add(id(array))
-                n_bytes += array.nbytes
+            lot, copies = [], _Copies()
+        lot.append([copies.of_edit(edit) for edit in cell])
     yield lot
+
+
+class _Copies:
+    """Edits wait for their turn, while the function that made them may reuse their arrays."""
+
+    def __init__(self) -> None:
+        self.n_bytes = 0
+        self._latest: dict[int, Any] = {}
+
+    def of_edit(self, edit: Edit) -> Edit:
+        index = {axis: self._of(value) for axis, value in edit.index.items()}
+        return replace(edit, args=tuple(map(self._of, edit.args)), index=index)
+
+    def _of(self, value: Any) -> Any:
+        if isinstance(value, Each):
+            return Each(self._of(value.values))
+        if isinstance(value, list):
+            return [*map(self._of, value)]
+        if not isinstance(value, Tensor | np.ndarray):
+            return value
+        known = self._latest.get(id(value), ...)
+        is_alike = type(known) is type(value) and known.shape == value.shape
+        if not (is_alike and known.dtype == value.dtype and (known == value).all()):
+            self._latest[id(value)] = value.clone() if isinstance(value, Tensor) else value.copy()
+            self.n_bytes += value.nbytes
+        return self._latest[id(value)]

@@ -5,11 +5,13 @@ snapshot of what the user has put on the model. Adding to it gives a new `Call`,
 the model.
 """
 
+import copy
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
+from itertools import chain
 from typing import Any, Self
 
 import torch
@@ -22,7 +24,7 @@ from maialens.hooks.forward_pass import Action, CleanProducts, ForwardPass, curr
 from maialens.hooks.names import HookName, NamesFilter
 from maialens.hooks.point import HookFn, Point, has_torch_hooks
 from maialens.hooks.saes import SAE, check_supported, reads_at, writes_at
-from maialens.hooks.splice import Splice
+from maialens.hooks.splice import Splice, Step
 from maialens.hooks.staged import StagedModel
 
 Hook = Edit | tuple[HookName | Callable[[str], bool], HookFn]
@@ -80,24 +82,39 @@ class Call:
     def hooks_since(self, earlier: "Call") -> Sequence[tuple[Point, HookFn]]:
         return self.hooks[len(earlier.hooks) :]
 
-    def without_hooks_at(self, name: str) -> Self:
-        return replace(self, hooks=tuple(hook for hook in self.hooks if hook[0].name != name))
+    def without_anything_at(self, point: Point) -> Self:
+        """Without the hooks at a point, and without an SAE that writes there."""
+        call = self.with_splices([s for s in self.splices if s.writes is not point])
+        return replace(call, hooks=tuple(hook for hook in call.hooks if hook[0] is not point))
 
-    def with_sae(self, sae: SAE, use_error_term: bool | None, allow_other_model: bool) -> Self:
-        """With an SAE, in place of any other that writes at its hook point."""
+    def splice_of(self, sae: SAE, use_error_term: bool | None, allow_other_model: bool) -> Splice:
+        """An SAE's splice. One that is attached keeps its hook points, and so its hooks."""
         check_supported(sae)
+        if not allow_other_model:
+            self.check_fingerprint(sae.cfg.metadata.model_fingerprint, "This SAE")
         use_error_term = sae.use_error_term if use_error_term is None else use_error_term
+        for splice in (copy.copy(splice) for splice in self.splices if splice.sae is sae):
+            splice.use_error_term = use_error_term
+            return splice
         splice = Splice(sae, self.point(reads_at(sae)), self.point(writes_at(sae)), use_error_term)
         if self.order(splice.writes) < self.order(splice.reads):
             raise ValueError(
                 f"The transcoder would write at {splice.writes.name}, which comes before it reads "
                 f"{splice.reads.name}."
             )
-        if not allow_other_model:
-            self.check_fingerprint(sae.cfg.metadata.model_fingerprint, "This SAE")
-        return self.with_splices(
-            [*(s for s in self.splices if s.writes is not splice.writes), splice]
-        )
+        return splice
+
+    def with_sae(self, sae: SAE, use_error_term: bool | None, allow_other_model: bool) -> Self:
+        """With an SAE, in place of any other that writes at its hook point."""
+        splice = self.splice_of(sae, use_error_term, allow_other_model)
+        others = [other for other in self.splices if other.writes is not splice.writes]
+        call = self.with_splices([*others, splice])
+        if len(call.hooks) < len(self.hooks):
+            raise ValueError(
+                f"The SAE at {splice.writes.name} has hooks or edits, which would stop acting if "
+                "another took its place. Remove them first, or call model.reset_saes()."
+            )
+        return call
 
     def with_features_of(self, sae: SAE, allow_other_model: bool = False) -> tuple[Self, Splice]:
         """With an SAE and its error term, unless it is there already, and its splice."""
@@ -173,6 +190,7 @@ class Call:
         activation: Tensor | None = None,
         readers: Mapping[Point, Action] | None = None,
         clean: CleanProducts | None = None,
+        read_after: Collection[Splice] = (),
     ) -> Any:
         """Run some or all of the stages, a chunk at a time.
 
@@ -180,13 +198,16 @@ class Call:
             activation: What enters the first of the stages, unless that is the model's first.
             readers: Called for each chunk after the hooks at their points, with no private copy.
             clean: For runs of the same rows that share what comes before their edits.
+            read_after: The SAEs whose output the readers get, rather than their input.
         """
 
         def run_chunk(call: Call, rows: slice) -> Any:
             is_whole = rows.stop >= len(batch) and not rows.start
             part = batch if is_whole else batch[rows]
             x = self.model.first_activation(part) if activation is None else activation[rows]
-            forward_pass = call._forward_pass(part, readers or {}, clean if is_whole else None)
+            actions = call._actions(part, readers or {}, read_after)
+            shared = clean if is_whole else None
+            forward_pass = ForwardPass(actions, len(part), self.model.fast_paths, shared)
             return within(forward_pass, lambda: self._through(self.model.stages(part)[stages], x))
 
         return join((run_chunk(call, rows) for call, rows in self.chunks(batch)), len(batch))
@@ -201,20 +222,31 @@ class Call:
                 x = stage(x)
         return x
 
-    def _forward_pass(
-        self, batch: Batch, readers: Mapping[Point, Action], clean: CleanProducts | None
-    ) -> ForwardPass:
+    def _actions(
+        self, batch: Batch, readers: Mapping[Point, Action], read_after: Collection[Splice]
+    ) -> dict[str, list[Action]]:
+        """What happens at each hook point. A transcoder stands in for the layers before its point,
+        so it writes first. Then come the hooks, then an SAE, and last what a transcoder reads."""
+        first, before_readers, after_readers, last = (list[Step]() for _ in range(4))
+        for splice in self.splices:
+            reading, writing = splice.actions()
+            if splice.reads is splice.writes:
+                (before_readers if splice in read_after else after_readers).extend(
+                    [reading, writing]
+                )
+            else:
+                first.append(writing)
+                last.append(reading)
+        hooks = [
+            (point, partial(_apply, partial(fn, batch=batch) if isinstance(fn, Edit) else fn))
+            for point, fn in self.hooks
+        ]
         actions: dict[str, list[Action]] = defaultdict(list)
-        for point, fn in self.hooks:
-            hook = partial(fn, batch=batch) if isinstance(fn, Edit) else fn
-            actions[point.name].append(partial(_apply, hook))
-        for point, reader in readers.items():
-            actions[point.name].append(reader)
-        # A transcoder reads what an SAE at the same point has written.
-        for splice in sorted(self.splices, key=lambda splice: self.order(splice.writes)):
-            for point, action in splice.actions():
-                actions[point.name].append(action)
-        return ForwardPass(dict(actions), len(batch), self.model.fast_paths, clean)
+        for point, action in chain(
+            first, hooks, before_readers, readers.items(), after_readers, last
+        ):
+            actions[point.name].append(action)
+        return dict(actions)
 
     @cached_property
     def _order(self) -> dict[str, int]:

@@ -88,6 +88,11 @@ class Batch(Rows):
         """Which tokens are not padding, where rows differ in length."""
         return None
 
+    @property
+    def is_padded(self) -> bool:
+        """Whether any row is shorter than `n_tokens`."""
+        return self.present is not None and not self.present.all()
+
     def on_real_board(self, activation: Tensor, point: Point) -> Float[Tensor, "batch *axes"]:
         """An activation with one dimension for each of its point's `axes`, so that ranks and files
         are joined, and with its squares in the order of the real board."""
@@ -107,7 +112,7 @@ class Batch(Rows):
         """Refuse to make vectors of activations if padding would be mixed into them."""
         if self.present is not None and (pooled or not point.places):
             raise ValueError(
-                f"These inputs differ in length, so their padding would be in {point.name}'s "
+                f"This model's inputs may differ in length, so padding could be in {point.name}'s "
                 "vectors. Pass pooled=False, and a hook point that has an axis `token`."
             )
 

@@ -6,7 +6,7 @@ An edit is a hook that knows its place, so `model.run_with_hooks(positions, [edi
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import partial
+from functools import partial, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -71,21 +71,26 @@ class Edit:
     row_wise: bool = False
     """Whether `fn` is known to treat each position on its own. Otherwise that is tested whenever
     a batch is split into chunks."""
+    takes_part: bool = False
+    """Whether `fn` also takes `part`: flags for what `index` picks, or `None` for everything."""
 
     def __call__(
         self, activation: Float[Tensor, "batch *axes"], hook: Point, batch: Batch | None = None
     ) -> Float[Tensor, "batch *axes"]:
         self._check_rows(len(activation))
+        flags = (_flags(name, index, activation, hook, batch) for name, index in self.index.items())
+        part = reduce(torch.logical_and, flags).to(activation.device) if self.index else None
+        if hook.is_causal:
+            part = ~activation.isneginf() if part is None else ~activation.isneginf() & part
         # A copy where part of it is kept, since `fn` may work in place.
-        given = activation.clone() if self.index else activation
-        edited = self.fn(given, hook, *(_batched(arg, activation) for arg in self.args))
+        given = activation if part is None else activation.clone()
+        fn = partial(self.fn, part=part) if self.takes_part else self.fn
+        edited = fn(given, hook, *(_batched(arg, activation) for arg in self.args))
         if not isinstance(edited, Tensor) or edited.shape != activation.shape:
             raise ValueError(
                 f"An edit at {hook.name} must return a tensor of shape {tuple(activation.shape)}."
             )
-        for name, index in self.index.items():
-            edited = edited.where(_mask(name, index, activation, hook, batch), activation)
-        return edited
+        return edited if part is None else edited.where(part, activation)
 
     def at(self, **index: Index) -> Self:
         """Confine the edit to a part of the activation.
@@ -201,8 +206,7 @@ def scale(hook_name: HookName, factor: Amount, **index: Index) -> Edit:
     """
 
     def fn(x: Tensor, _: Point, factor: Tensor) -> Tensor:
-        # A masked attention score stays masked.
-        return (x * spread(factor, x)).where(~x.isneginf(), x)
+        return x * spread(factor, x)
 
     return Edit(hook_name, fn, (factor,), index, row_wise=True)
 
@@ -245,7 +249,8 @@ def project(
         vector: The direction, shaped as for `add`. Its length does not matter.
         onto: An activation, or `Each(activations)`, whose component takes the place of the one
             that is removed.
-        **index: The part that changes, such as `token=0` or `square="e4"`. By default all of it.
+        **index: The part that changes, such as `token=0` or `head=3`. By default all of it. The
+            direction is then that part of the vector.
 
     Returns:
         The edit.
@@ -254,18 +259,25 @@ def project(
     Edit('hook_pooled')
     """
 
-    def fn(x: Tensor, point: Point, vector: Tensor, *onto: Tensor) -> Tensor:
-        # A vector that spans all places is one direction; any other is removed at each place.
-        whole = tuple(range(1 if vector.ndim > 2 else len(point.places) + 1, len(point.places) + 2))
+    def fn(x: Tensor, point: Point, vector: Tensor, *onto: Tensor, part: Tensor | None) -> Tensor:
         length = _checked(vector, point).to(x).flatten(1).norm(dim=1)
         if not length.all():
             raise ValueError("A vector of length 0 has no direction to remove.")
-        unit = point.to_vectors(point.from_vectors(vector / spread(length, vector)), pooled=False)
-        gap = point.to_vectors(onto[0] - x if onto else -x, pooled=False)
-        return x + point.from_vectors((gap * unit).sum(whole, keepdim=True) * unit)
+        along, gap = (
+            point.from_vectors(vector / spread(length, vector)),
+            onto[0] - x if onto else -x,
+        )
+        if part is not None:
+            along, gap = along * part, gap.where(part, 0)
+        along, gap = point.to_vectors(along, pooled=False), point.to_vectors(gap, pooled=False)
+        # A vector that spans all places is one direction; any other is removed at each place.
+        whole = tuple(range(1 if vector.ndim > 2 else along.ndim - 1, along.ndim))
+        squared = along.square().sum(whole, keepdim=True)
+        amount = (gap * along).sum(whole, keepdim=True) / squared.where(squared > 0, 1)
+        return x + point.from_vectors(amount * along)
 
     args = (vector,) if onto is None else (vector, onto)
-    return Edit(hook_name, fn, args, index, row_wise=True)
+    return Edit(hook_name, fn, args, index, row_wise=True, takes_part=True)
 
 
 def as_list(edits: Edits) -> list[Edit]:
@@ -277,6 +289,18 @@ def as_list(edits: Edits) -> list[Edit]:
                 "edits.add(hook, vector) or Edit(hook, fn)."
             )
     return given
+
+
+def reaches(edit: Edit, point: Point, batch: Batch) -> Bool[Tensor, " batch"]:
+    """For each row, whether the edit's part of the activation is more than padding."""
+    found = torch.ones(len(batch), dtype=torch.bool)
+    like = torch.empty(len(batch), *point.shape(batch.n_tokens), device="meta")
+    for name, index in edit.index.items():
+        if batch.present is not None and name in point.axes and point.axes[name].follows_input:
+            found &= (_flags(name, index, like, point, batch).flatten(1) & batch.present.cpu()).any(
+                1
+            )
+    return found
 
 
 def spread(per_row: Tensor, like: Tensor) -> Tensor:
@@ -304,13 +328,18 @@ def _checked(vector: Tensor, point: Point) -> Tensor:
     return vector
 
 
-def _mask(
+def _flags(
     name: str, index: Index, activation: Tensor, point: Point, batch: Batch | None
 ) -> Bool[Tensor, "..."]:
     """Flags for an index along one axis, shaped to broadcast against the activation."""
     axis = point.axes.get(name) or Axis(activation.shape[point.axis(name)])
     dims = [point.axis(part) for part in axis.parts or [name]]
     length = activation.shape[dims[0] : dims[-1] + 1].numel()
+    if axis.follows_input and batch is not None and batch.is_padded and _counts_from_end(index):
+        raise ValueError(
+            f"These inputs differ in length, so the end of the axis {name!r} is padding in some. "
+            f"For each one's own last token, pass {name}=model.to_tokens(inputs).last."
+        )
     if isinstance(index, slice):
         index = range(length)[index]
     try:
@@ -325,7 +354,14 @@ def _mask(
             1, order, chosen.expand_as(order)
         )
     shape = [size if dim in dims else 1 for dim, size in enumerate(activation.shape)]
-    return chosen.view(len(chosen), *shape[1:]).to(activation.device)
+    return chosen.view(len(chosen), *shape[1:])
+
+
+def _counts_from_end(index: Index) -> bool:
+    given = index.values if isinstance(index, Each) else index
+    if isinstance(given, slice):
+        given = [given.start or 0, given.stop or 0]
+    return bool((torch.as_tensor(given) < 0).any())
 
 
 def _refusing_to_mix(fn: Callable[..., Tensor], x: Tensor, point: Point, *args: Tensor) -> Tensor:

@@ -241,15 +241,14 @@ class HookedModel(ModelWithAttachments[BatchT, OutputT]):
 
         Args:
             inputs: The positions that the stream is of.
-            stream: What to take for the last residual stream, after its hooks.
+            stream: What to take for the last residual stream, after its hooks and any SAE.
 
         Returns:
             The model's output.
         """
-        call, last = self.new_call(), self.residual_streams[-1]
-        return self._run(
-            call.without_hooks_at(last), self.to_tokens(inputs), _Request(last, stream)
-        )
+        last = self.residual_streams[-1]
+        call = self.new_call().without_anything_at(self.point(last))
+        return self._run(call, self.to_tokens(inputs), _Request(last, stream))
 
     def _logits(self, output: OutputT) -> Tensor:
         return output.policy_logits
@@ -287,7 +286,10 @@ class HookedModel(ModelWithAttachments[BatchT, OutputT]):
             return given[point](activation, point) if point in given else activation
 
         x = None if request.activation is None else request.activation.to(self.device, self.dtype)
-        output = call.run(batch, stages, x, dict.fromkeys([*must_fire, *given], read))
+        # With its error term an SAE only carries feature edits, which count as hooks at its point.
+        carriers = [splice for splice in call.splices if splice.use_error_term]
+        reading = dict.fromkeys([*must_fire, *given], read)
+        output = call.run(batch, stages, x, reading, read_after=carriers)
         if silent:
             _never_reached(silent)
         if request.return_type == "output" or stages.stop is not None:

@@ -40,6 +40,8 @@ class Point(HookPoint):
     """Whether a cache leaves this point out unless a filter asks for it."""
     ratings_only: bool = False
     """Whether the activation depends on the players' ratings and on nothing else."""
+    is_causal: bool = False
+    """Whether minus infinity here hides later tokens, which an edit must then leave hidden."""
     may_see_ratings: bool = False
     """Whether a rating has entered the network by this point. The model's `setup` finds out."""
 

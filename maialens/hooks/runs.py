@@ -98,8 +98,10 @@ class Runs:
         points: Sequence[Point],
         edits: Edits = (),
         read: Callable[[Tensor, Point], Tensor] = lambda activation, _: activation,
+        before_saes: bool = False,
     ) -> dict[Point, Tensor]:
-        """What `read` makes of the activations at some hook points, running no further."""
+        """What `read` makes of the activations that leave some hook points, running no further.
+        With `before_saes` they are as an edit there meets them, before that point's own SAE."""
         call, edited = self._with(edits)
         found = {point: Joiner(len(self.batch)) for point in points}
 
@@ -110,11 +112,16 @@ class Runs:
         last = max(map(call.order, points))
         stop = next((i for cut, i in self._cuts.items() if call.order(cut) > last), None)
         cut = self._cut_before(call, [*edited, *points])
-        self._resume(call, cut, stop, readers=dict.fromkeys(points, save))
+        read_after = () if before_saes else call.splices
+        self._resume(call, cut, stop, readers=dict.fromkeys(points, save), read_after=read_after)
         return {point: joiner.whole() for point, joiner in found.items()}
 
     def activation(self, point: Point) -> Tensor:
         return self.activations([point])[point]
+
+    def to_patch(self, point: Point) -> Tensor:
+        """The activation that an edit at a hook point must put there to repeat this run."""
+        return self.activations([point], before_saes=True)[point]
 
     def gradients(
         self, points: Sequence[Point], score: Callable[[Any], Tensor], edits: Edits = ()

@@ -8,7 +8,6 @@ while the features' gradients are the true ones.
 """
 
 import copy
-from collections.abc import Iterator
 
 import torch
 from jaxtyping import Float
@@ -22,6 +21,7 @@ from maialens.hooks.saes import SAE, check_supported, decoder_rows, is_pooled
 
 Source = Float[Tensor, "*batch d_in"]
 Target = Float[Tensor, "*batch d_out"]
+Step = tuple[Point, Action]
 
 
 class Splice:
@@ -54,16 +54,15 @@ class Splice:
         self.points = [self.input, self.pre_activations, self.features]
         self.points += [self.reconstruction, self.error, self.output]
 
-    def actions(self) -> Iterator[tuple[Point, Action]]:
-        """What it does in one forward pass, after the hooks at its two points."""
+    def actions(self) -> tuple[Step, Step]:
+        """How it reads and how it writes, in one forward pass."""
         read: list[Tensor] = []
 
         def remember(activation: Tensor, _: Point) -> Tensor:
             read.append(activation)
             return activation
 
-        yield self.reads, remember
-        yield self.writes, lambda activation, _: self._spliced(read.pop(), activation)
+        return (self.reads, remember), (self.writes, lambda x, _: self._spliced(read.pop(), x))
 
     def _spliced(self, source: Tensor, target: Tensor) -> Tensor:
         if self.use_error_term and not any(point.hooked for point in self.points):

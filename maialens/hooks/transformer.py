@@ -77,6 +77,7 @@ class Attention(nn.Module):
         self.hook_v = head_point(cfg)
         self.define_scores(cfg)
         self.hook_attn_scores = score_point(cfg)
+        self.hook_attn_scores.is_causal = causal
         self.hook_pattern = score_point(cfg)
         self.hook_z = head_point(cfg)
         self.hook_result = stream_point_by_head(cfg)

@@ -170,7 +170,9 @@ def kl(reference: Output | None = None) -> Metric:
 
         return score
 
-    return Metric("KL divergence", bind, narrow=lambda part: kl(part(reference)))
+    return Metric(
+        "KL divergence", bind, narrow=lambda part: kl(part(reference)), limits=(0, np.inf)
+    )
 
 
 def value() -> Metric:
@@ -182,7 +184,13 @@ def value() -> Metric:
     >>> tuple(value()(model(positions)).shape)
     (20,)
     """
-    return per_position(lambda output: output.value, name="value")
+
+    def value(output: Output) -> Tensor:
+        if not hasattr(output, "value"):
+            raise ValueError("This model has no value head. Use a metric of its moves.")
+        return output.value
+
+    return per_position(value)
 
 
 def per_position(

@@ -149,7 +149,8 @@ class Result:
         """Take a part of the grid.
 
         Args:
-            **labels: A label, a list of them or a slice, by axis: `layer=1, head=[0, 3]`.
+            **labels: A label, a list of them or a slice, by axis: `layer=1, head=[0, 3]`. A slice
+                is of labels, so it includes both of its ends.
 
         Returns:
             The result for that part. An axis with a single label is dropped.
@@ -204,7 +205,7 @@ class Result:
             name: What the new numbers measure.
 
         Returns:
-            The derived result.
+            The derived result. It is undefined wherever all the numbers behind it are.
         """
         if "gap" in self.data.coords or "counted" in self.data.coords:
             raise ValueError(f"{self.name} is not a plain mean of numbers that could be mapped.")
@@ -212,11 +213,19 @@ class Result:
         def derived(result: Result) -> xr.DataArray:
             return function(result.data).transpose("position", ...)
 
+        data = derived(self.without_baseline())
+        chosen = {a: data[a].item() for a in self.axes if a in data.coords and not data[a].ndim}
+        defined = self.data.sel(chosen).reset_coords(drop=True).notnull()
+        defined = defined.any({*defined.dims} - {*data.dims}).reindex_like(data, fill_value=True)
+
+        def masked(numbers: xr.DataArray) -> xr.DataArray:
+            return numbers.astype(float).where(defined.variable)
+
         kept = [baseline for baseline in _BASELINES if baseline in self.data.coords]
-        baselines = {run: derived(self.baseline(run)).astype(float).variable for run in kept}
+        baselines = {run: masked(derived(self.baseline(run))).variable for run in kept}
         about = {k: v.variable for k, v in self.data.coords.items() if v.dims == ("position",)}
-        data = derived(self.without_baseline()).assign_coords(about | baselines).rename(name)
-        return Result(data.astype(float), limits=(0, 1) if data.dtype == bool else _OPEN)
+        limits = (0, 1) if data.dtype == bool else _OPEN
+        return Result(masked(data).assign_coords(about | baselines).rename(name), limits=limits)
 
     def baseline(self, run: str = "unedited") -> "Result":
         """Take the metric of a run that the edited ones are compared with.
@@ -238,7 +247,10 @@ class Result:
     def change(self) -> "Result":
         """Returns the metric less its value in the unedited run."""
         change = self.without_baseline().data - self._coordinate("unedited").variable
-        return Result(change.rename(f"change in {self.name}"))
+        # A distance from the unedited run, such as KL, can only grow.
+        is_distance = self.limits == (0, np.inf) and not self.data["unedited"].any()
+        limits = self.limits if is_distance else _OPEN
+        return Result(change.rename(f"change in {self.name}"), limits=limits)
 
     def normalized(self) -> "Result":
         """Returns the change as a share of the mean gap to the run that was patched from: 0 is no

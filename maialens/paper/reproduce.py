@@ -28,7 +28,7 @@ def reproduce(
     maia1: PathLike | None = None,
     device: str | None = None,
     cluster: Cluster | None = None,
-    **read_options: Any,
+    **read_options: object,
 ) -> Numbers:
     """Run the paper's experiments, and write `report.html`, `results.json` and the SAEs.
 

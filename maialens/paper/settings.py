@@ -68,7 +68,7 @@ class Settings:
     """The number of times that each random control is drawn. It must be at least 2."""
 
     @classmethod
-    def full(cls, **changes: Any) -> Self:
+    def full(cls, **changes: object) -> Self:
         """The paper's own sizes, with Maia-2's filter.
 
         Args:

@@ -44,7 +44,7 @@ def position_features(
         )
     size = max(1, _FEATURES_AT_ONCE // (vectors.shape[1:-1].numel() * sae.cfg.d_sae))
     encoded = (sae.encode(part.to(sae.W_dec)) for part in vectors.split(min(size, 256)))
-    return join((x.view(len(x), -1, sae.cfg.d_sae).amax(1) for x in encoded), len(vectors))
+    return join(map(_largest, encoded), len(vectors))
 
 
 def feature_activations(
@@ -55,7 +55,7 @@ def feature_activations(
     *,
     allow_other_model: bool = False,
 ) -> Float[Tensor, "position feature"]:
-    """Run the model, and encode its activations with an SAE. The SAE is not spliced in.
+    """Run the model, and encode its activations with an SAE, without splicing it in.
 
     Args:
         model: The model.
@@ -74,7 +74,7 @@ def feature_activations(
         model.new_call(),
         slice(None) if features is None else feature_indices(sae, features),
     )
-    splice = call.with_sae(sae, True, allow_other_model).splices[-1]
+    splice = call.splice_of(sae, True, allow_other_model)
     return by_chunk(
         call, model.to_tokens(positions), lambda runs: features_in(runs, splice)[:, kept]
     )
@@ -82,14 +82,14 @@ def feature_activations(
 
 def features_in(runs: Runs, splice: Splice) -> Float[Tensor, "position feature"]:
     runs.batch.check_readable(splice.reads, splice.pooled)
-    found = runs.activations(
-        [splice.reads], read=lambda x, point: point.to_vectors(x, splice.pooled)
-    )
-    vectors, present = found[splice.reads], runs.batch.present
+    # An SAE that is attached has features of its own, which hooks may have edited.
+    is_attached = splice.features in runs.call.points.values()
+    point = splice.features if is_attached else splice.reads
+    vectors, present = point.to_vectors(runs.activation(point), splice.pooled), runs.batch.present
     if present is not None:
         # Padding repeats the first token, which changes no maximum.
         vectors = vectors.where(present[..., None], vectors[:, :1])
-    return position_features(splice.sae, vectors)
+    return _largest(vectors) if is_attached else position_features(splice.sae, vectors)
 
 
 def feature_indices(sae: SAE, features: Index) -> Int[Tensor, " n"]:
@@ -115,3 +115,7 @@ def edit_within(sae: SAE, kind: str, edit: Edit, allow_other_model: bool) -> Edi
 
 def fingerprint_needed(sae: SAE, allow_other_model: bool) -> str | None:
     return None if allow_other_model else sae.cfg.metadata.model_fingerprint
+
+
+def _largest(features: Float[Tensor, "position *place feature"]) -> Tensor:
+    return features.reshape(len(features), -1, features.shape[-1]).amax(1)

@@ -97,6 +97,8 @@ def scorecard(
     batch, before = model.to_tokens(positions), model.new_call()
     # Against the model without this SAE, even if the user has attached it.
     others = before.with_splices([splice for splice in before.splices if splice.sae is not sae])
+    if len(others.hooks) < len(before.hooks):
+        raise ValueError("This SAE has hooks or edits on the model. Remove them to score it.")
     call, splice = others.with_features_of(sae, allow_other_model)
     batch.check_readable(splice.reads, splice.pooled)
     names, labels = _labels(concepts, batch)

@@ -33,6 +33,9 @@ class TooManyPanelsError(ValueError):
 def plot_result(
     result: Result, path: PathLike | None = None, board: BoardLike | None = None
 ) -> Figure:
+    if not result.axes and {"counted", "gap"} & {*result.data.coords}:
+        # Only the mean of such numbers means anything, so they get a bar and not a histogram.
+        result = Result.stack("measure", {result.name: result})
     result, concept = _concepts_as_squares(result)
     lone = [axis for axis in result.axes if result.data.sizes[axis] == 1 and axis != "square"]
     if len(result.axes) > 1:

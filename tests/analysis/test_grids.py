@@ -4,6 +4,7 @@ import copy
 from itertools import permutations
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -248,3 +249,57 @@ def test_a_run_with_edits_or_a_cache_never_sees_more_than_a_chunk(model, positio
         close(model(positions).value, expected, 1e-6)
         close(ml.ablate(model, positions, metric=VALUE).data["unedited"], expected, 1e-6)
     assert sizes == {4, 2}
+
+
+def test_a_group_is_read_from_any_table_that_names_its_cells(model, sae, positions):
+    top = ml.ablate(model, positions, sae, {"feature": range(5, 12)}, how="zero").top(3)
+    table = top.reset_index()
+    tables = [top, top["mean"], top.index, table, table["feature"], pd.Series(top.index.tolist())]
+    groups = dict(enumerate([top.index.tolist(), *tables]))
+    first, *others = ml.ablate(model, positions, sae, how="zero", groups=groups).values.T
+    np.testing.assert_allclose(others, [first] * len(tables), atol=1e-5)
+    with pytest.raises(ValueError, match="as its columns or its index"):
+        ml.ablate(model, positions, sae, groups={"means": table["mean"]})
+
+
+def test_an_ellipsis_in_a_group_is_every_label(model, positions):
+    heads = ml.ablate(model, positions, "z", how="zero", groups={"first layer": [(0, ...)]})
+    whole = ml.ablate(model, positions, ("z", 0), (), how="zero")
+    np.testing.assert_allclose(heads.values[:, 0], whole.values, atol=1e-5)
+
+
+def test_a_sweep_may_reuse_one_tensor(model, positions):
+    def one_hot(i, vector=None):
+        vector = torch.zeros(32) if vector is None else vector.zero_()
+        vector[i] = 5
+        return ml.edits.add("hook_pooled", vector)
+
+    shared, over = torch.zeros(32), {"i": range(3)}
+    reusing = ml.sweep(model, positions, lambda i: one_hot(i, shared), over)
+    np.testing.assert_array_equal(reusing.values, ml.sweep(model, positions, one_hot, over).values)
+
+
+def test_kl_has_no_interval_below_0_and_no_test_against_it(model, positions):
+    result = ml.ablate(model, positions[:4], "z", metric=ml.metrics.kl(), how="zero")
+    assert result.top()["low"].min() >= 0
+    with pytest.raises(ValueError, match="never below 0"):
+        result.p_value()
+
+
+@pytest.mark.parametrize(
+    ("hook", "shape", "index", "part"),
+    [
+        (("z", 0), (), {"head": 1}, np.s_[:, :, 1]),
+        (("resid_pre", 1), ("token",), {"token": 2}, np.s_[:, 2:3]),
+    ],
+)
+def test_removing_a_direction_in_a_part_removes_that_part_of_it(
+    model, positions, hook, shape, index, part
+):
+    point = model.point(hook)
+    sizes = (*(point.sizes[axis] for axis in shape), point.width)
+    vector = torch.randn(sizes, generator=torch.Generator().manual_seed(0))
+    removal = ml.Direction(hook, vector).remove(**index)
+    x = model.run_with_cache(positions, hook, fwd_hooks=[removal])[1][hook]
+    along = point.from_vectors(vector[None]).expand_as(x)
+    assert (x[part] * along[part]).sum(-1).abs().max() < 1e-4

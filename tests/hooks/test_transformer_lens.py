@@ -1,4 +1,4 @@
-"""The habits of TransformerLens's users, and everything that the docs say works as it does there."""
+"""The habits of TransformerLens's users, and all that the docs say works as it does there."""
 
 import inspect
 

@@ -248,3 +248,14 @@ def test_a_rate_that_no_game_departs_from_is_not_certain():
         flags = np.full((40, 3), bool(count))
         exact = stats.binomtest(count, 40).proportion_ci()
         close(Result.of("x", flags.ravel(), np.arange(120) // 3).interval(), exact, 1e-9)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x < 0, lambda x: x.sum("head"), lambda x: x.sel(head=0) < 0]
+)
+def test_what_is_undefined_stays_so_when_mapped(function):
+    values = np.random.default_rng(0).normal(size=(20, 3))
+    result, kept = Result.of("x", values, np.arange(20), {"head": range(3)}), values[:, 0] < 0.3
+    first, last = result.where(kept).map(function, "y"), result.map(function, "y").where(kept)
+    np.testing.assert_array_equal(first.values, last.values)
+    assert first.limits == last.limits

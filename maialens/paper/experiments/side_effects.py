@@ -49,7 +49,7 @@ def _fixes(
     def is_best(moves: xr.DataArray) -> xr.DataArray:
         return moves.copy(data=np.take_along_axis(cases.best, moves.values.astype(int), axis=1))
 
-    fixed = Effects.of(replace(top.map(is_best, "best-move rate"), limits=(0, 1))).fixed
+    fixed = Effects.of(top.map(is_best, "best-move rate")).fixed
     by_level = top.values.astype(int).T
     done = np.transpose([ml.threat_responses(cases.positions, cases.square, m) for m in by_level])
 

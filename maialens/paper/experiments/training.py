@@ -1,7 +1,5 @@
 """Section 5.1 and figure 2: the SAEs' training, and the model with their reconstructions in."""
 
-from dataclasses import replace
-
 import numpy as np
 from sae_lens import SAE
 
@@ -23,7 +21,7 @@ def run(study: Study) -> Numbers:
     top = ml.sweep(
         model, some, lambda hook: edits[hook], {"hook": [*saes]}, TOP_MOVE, levels=LEVELS
     )
-    same = replace(top.change().map(lambda change: change == 0, "same top move"), limits=(0, 1))
+    same = top.change().map(lambda change: change == 0, "same top move")
 
     def quantiles(edits: list[ml.Edit]) -> np.ndarray:
         return np.quantile(ml.steer(model, some, edits).win_prob.cpu(), QUANTILES)
