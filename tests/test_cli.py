@@ -3,7 +3,7 @@ import sys
 
 import torch
 
-from maialens import Positions, cli, open_store
+from maialens import Positions, bundled_games, cli, open_store
 from tests.helpers import close, pgn_of, random_game
 
 
@@ -50,3 +50,19 @@ def test_collect_streams_several_files_into_a_store(tmp_path, mini):
 def test_help_loads_no_numerical_library():
     script = "import sys, maialens.cli; print({'numpy', 'torch', 'ray'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_read_takes_the_meaning_of_columns_and_a_stopped_download(tmp_path, capsys):
+    fen = "4k3/8/8/8/8/8/4P3/4K3 w - - 0 1"
+    (table := tmp_path / "a.csv").write_text(f"fen,elo,opp_rating_before\n{fen},1500,1234\n")
+    assert cli.main(["read", str(table), "--list"]) == 1
+    assert "opp_rating_before" in capsys.readouterr().err
+    named = ["--columns", "opponent_elo=opp_rating_before"]
+    assert cli.main(["read", str(table), "--list", *named]) == 0
+    assert "1234" in capsys.readouterr().out
+
+    (dump := tmp_path / "a.pgn.zst").write_bytes(bundled_games().read_bytes()[:100_000])
+    assert cli.main(["read", str(dump)]) == 1
+    assert "--allow-cut-off" in capsys.readouterr().err
+    assert cli.main(["read", str(dump), "--allow-cut-off"]) == 0
+    assert capsys.readouterr().out.startswith("Kept ")

@@ -13,7 +13,7 @@ from maialens.board.positions import Positions
 from maialens.downloads import fetch
 from maialens.files import PathLike
 from maialens.hooks.axes import units
-from maialens.hooks.layers import module_list
+from maialens.hooks.layers import channels_last, module_list
 from maialens.hooks.point import Point
 from maialens.hooks.staged import Stage, default_device
 from maialens.model.chess_model import (
@@ -53,7 +53,7 @@ class Conv(nn.Conv2d):
         super().__init__(n_in, n_out, size, padding=size // 2)
 
     def forward(self, input: Float[Tensor, "batch n_in 8 8"]) -> Float[Tensor, "batch n_out 8 8"]:
-        return super().forward(input.contiguous(memory_format=torch.channels_last))
+        return super().forward(channels_last(input))
 
 
 class ExcitedBlock(nn.Module):

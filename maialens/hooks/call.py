@@ -237,7 +237,7 @@ class Call:
             else:
                 first.append(writing)
                 last.append(reading)
-        hooks = [
+        hooks: list[Step] = [
             (point, partial(_apply, partial(fn, batch=batch) if isinstance(fn, Edit) else fn))
             for point, fn in self.hooks
         ]

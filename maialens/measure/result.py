@@ -343,8 +343,9 @@ class Result:
         if not 0 < confidence < 1:
             raise ValueError(f"confidence={confidence} must lie between 0 and 1, as 0.95 does.")
         mean = self.mean(over)
+        sums, weights = self._by_game(over)
         options = (self.limits, confidence, n_resamples, seed)
-        bounds = uncertainty.bootstrap_interval(*self._by_game(over), *options)
+        bounds = uncertainty.bootstrap_interval(sums, weights, *options)
         bounds = bounds.reshape(2, *mean.shape)
         return mean.expand_dims(bound=["low", "high"]).copy(data=bounds)
 

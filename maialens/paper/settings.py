@@ -89,7 +89,8 @@ class Settings:
             "sae": _FULL,
             "grid": _FULL,
         }
-        return cls(**sizes | changes)
+        sizes.update(changes)
+        return cls(**sizes)
 
     def __post_init__(self) -> None:
         if self.protocol not in get_args(ProtocolName):

@@ -16,6 +16,7 @@ from maialens.analysis.sweeps import Model, sweep
 from maialens.hooks import edits
 from maialens.hooks.contract import Output
 from maialens.hooks.edits import Each
+from maialens.measure.result import Axes
 from maialens.verification.known_answers import KNOWN_ANSWERS
 
 BATCH_SIZES = (1, 3, 12, 65)
@@ -97,7 +98,7 @@ def fast_outputs(setup: SetUp) -> float:
 
 def fast_sweeps(setup: SetUp) -> float:
     names = setup.model.hook_names()
-    grid = {"hook": names[len(names) // 2 :: len(names) // 8], "factor": [0.5, 1.5]}
+    grid: Axes = {"hook": names[len(names) // 2 :: len(names) // 8], "factor": [0.5, 1.5]}
     fast, plain = (
         sweep(model, setup.inputs[:3], lambda hook, factor: edits.scale(hook, factor), grid).values
         for model in (setup.model, setup.plain)

@@ -388,3 +388,7 @@ def test_ratings_need_not_be_levels(net, games, tmp_path):
     assert swept.plot().axes[0].lines[0].get_xdata().tolist() == sorted(elos)
     with pytest.raises(ValueError, match="not both"):
         ml.skill_sweep(net, games, [0], elos=elos)
+
+
+def test_verify_finds_nothing_wrong(net):
+    assert ml.verify(net).passed
