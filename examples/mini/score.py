@@ -9,15 +9,14 @@ import numpy as np
 import torch
 
 from maialens import LEVEL_ELOS, HookedMaia, Positions, Result
-from maialens.analysis.levels import runs_by_rating
 
 
 def score(model: HookedMaia, positions: Positions) -> dict[str, Result]:
     matches, differ, gain = [], [], []
     for part in positions.batches(4096):
         played = torch.from_numpy(part.played).to(model.device)
-        ratings = [(part.elo, part.opponent_elo), *((LEVEL_ELOS[end],) * 2 for end in (0, 10))]
-        own, weak, strong = (runs.clean for runs in runs_by_rating(model, part, ratings))
+        own = model(part)
+        weak, strong = (model(part, elo=LEVEL_ELOS[end]) for end in (0, 10))
         matches.append(own.top_index == played)
         differ.append(weak.top_index != strong.top_index)
         gain.append((strong.log_probs - weak.log_probs).gather(1, played[:, None])[:, 0])

@@ -65,7 +65,6 @@ def logit_attribution(
     else:
         grid = Grid(call, batch, _KIND_OF_UNIT[by] if isinstance(by, str) else by, None)
         axes = grid.axes
-        _check_parts_arrive(grid, by)
     splices = {splice.features: splice for splice in grid.call.splices}
     given = [
         None if some is None else torch.from_numpy(batch.positions.move_indices(some))
@@ -90,6 +89,7 @@ def logit_attribution(
         _check_linear(runs.clean.policy_logits, move, other, logit)
         parts = grid.reduce({p: found[p] * direction_at(p) for p in grid.points}, runs.batch)
         if by != "component":
+            _check_parts_arrive(runs, by)
             return parts
         # Seen from the embedding, since norms within the stream add biases too.
         _, bias = cache.logit_direction(move, other, grid.points[0].name)
@@ -100,20 +100,21 @@ def logit_attribution(
     return Result.of(name, by_chunk(grid.call, batch, work), batch, axes)
 
 
-def _check_parts_arrive(grid: Grid, by: str | SAE) -> None:
-    call = grid.call
+def _check_parts_arrive(runs: Runs, by: str | SAE) -> None:
+    call = runs.call
     if isinstance(by, str):
-        sums = call.select([(_SUM_OF_UNITS[by], layer) for layer in grid.axes["layer"]])
+        sums = call.select([(_SUM_OF_UNITS[by], i) for i in range(call.model.cfg.n_layers)])
     else:
         _, splice = call.with_features_of(by)
         sums = [splice.reconstruction, splice.output]
-    changed = [point for point, _ in call.hooks]
-    changed += [s.writes for s in call.splices if not s.use_error_term or {*s.points} & {*changed}]
-    if blocked := [point.name for point in sums if point in changed]:
-        raise ValueError(
-            f"A hook or an SAE acts on the sum of these parts, at {blocked[0]}, so what each "
-            "writes is not what reaches the logit. Remove it, or use by='component'."
-        )
+    acted_on = {*(point for point, _ in call.hooks), *(splice.writes for splice in call.splices)}
+    for point in (point for point in sums if point in acted_on):
+        written = Runs(call.without_anything_at(point), runs.batch).activation(point)
+        if not torch.allclose(written, runs.activation(point), atol=1e-4):
+            raise ValueError(
+                f"A hook or an SAE changes the sum of these parts, at {point.name}, so what each "
+                "writes is not what reaches the logit. Remove it, or use by='component'."
+            )
 
 
 def _for_features(splice: Splice, direction: Tensor) -> Float[Tensor, "batch *place feature"]:

@@ -28,7 +28,7 @@ class Each:
     """Marks an argument of an edit as having one value for each position.
 
     >>> from maialens import edits, steer
-    >>> len(steer(model, positions[:2], edits.zero(("z", 0), head=Each([3, 7]))))
+    >>> len(steer(model, positions[:2], edits.zero(("z", 0), head=Each([0, 1]))))
     2
     """
 

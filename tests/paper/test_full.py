@@ -19,6 +19,7 @@ from tests.helpers import shared_file
 from tests.paper.conftest import TOY
 
 
+@pytest.mark.slow
 def test_all_of_it_runs_on_a_full_size_network_in_the_released_layout(released_layout, tmp_path):
     # Random weights have no skill. These get two kinds of player, and the stronger is "right".
     stored = torch.load(released_layout)
