@@ -50,7 +50,7 @@ CALLS = {
     "gradient_saliency": lambda m, p, sae: ml.gradient_saliency(m, p),
     "removal_saliency": lambda m, p, sae: ml.removal_saliency(m, p),
     "skill_sweep": lambda m, p, sae: ml.skill_sweep(m, p, levels=[0, 10]),
-    "rating_grid": lambda m, p, sae: ml.rating_grid(m, p),
+    "rating_grid": lambda m, p, sae: ml.rating_grid(m, p, elos=[1000, 2000]),
     "interpolate_skill": lambda m, p, sae: ml.interpolate_skill(m, p, levels=[0.5]),
     "rating_slopes": lambda m, p, sae: ml.rating_slopes(m, p, sae),
     "attention_by_source": lambda m, p, sae: ml.attention_by_source(m, p),
