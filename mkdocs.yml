@@ -53,6 +53,7 @@ plugins:
         python:
           options:
             docstring_section_style: list
+            extensions: [docs/build.py:FencedExamples]
             heading_level: 2
             members_order: source
             separate_signature: true

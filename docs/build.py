@@ -10,10 +10,21 @@ import tempfile
 import time
 from typing import Any
 
+import griffe
+
 import maialens
 
 log = logging.getLogger("mkdocs.maialens")
 _outputs: dict[str, str] = {}
+
+
+class FencedExamples(griffe.Extension):
+    """Shows a docstring's examples as code. Markdown would take `>>>` for a quotation."""
+
+    def on_instance(self, *, obj: griffe.Object, **_: Any) -> None:
+        if obj.docstring:
+            example = r"(?m)^>>> .*(?:\n.+)*"
+            obj.docstring.value = re.sub(example, r"```pycon\n\g<0>\n```", obj.docstring.value)
 
 
 def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:

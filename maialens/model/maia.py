@@ -111,9 +111,8 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], HookedTransformer):
             The model. A released file is known by its SHA-256, so `.name` is `"rapid"` or
             `"blitz"` under any path. For any other file it is `folder/file`.
 
-        Example:
-            >>> HookedMaia.from_pretrained("mini", "cpu").name
-            'mini'
+        >>> HookedMaia.from_pretrained("mini", "cpu").name
+        'mini'
         """
         path = checkpoints.locate(source)
         weights = weight_files.read(path)

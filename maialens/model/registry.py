@@ -26,9 +26,8 @@ def load_model(name: PathLike, device: str | torch.device | None = None) -> Hook
     Returns:
         The model, as its own class's `from_pretrained` gives it.
 
-    Example:
-        >>> type(load_model("mini")).__name__
-        'HookedMaia'
+    >>> type(load_model("mini")).__name__
+    'HookedMaia'
     """
     kinds = [HookedMaia, *(entry.load() for entry in entry_points(group="maialens.models"))]
     for kind in kinds:

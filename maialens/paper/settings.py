@@ -20,9 +20,8 @@ class Settings:
     A *case* is a position with a threat that the model answers only from some rating level up.
     The cases make up the paper's intervention set, on which the steering experiments run.
 
-    Example:
-        >>> Settings().n_cases, Settings.full(seed=1).n_cases
-        (500, 4750)
+    >>> Settings().n_cases, Settings.full(seed=1).n_cases
+    (500, 4750)
     """
 
     seed: int = 0

@@ -51,11 +51,10 @@ class Activations:
         Returns:
             The activations, held in the CPU's memory.
 
-        Example:
-            >>> site = Site("hook_pooled", True, model.name, model.fingerprint)
-            >>> values = model.run_with_cache(positions, "hook_pooled")[1]["hook_pooled"]
-            >>> Activations.from_tensor(values, site).load(at_most=5).shape
-            torch.Size([5, 400])
+        >>> site = Site("hook_pooled", True, model.name, model.fingerprint)
+        >>> values = model.run_with_cache(positions, "hook_pooled")[1]["hook_pooled"]
+        >>> Activations.from_tensor(values, site).load(at_most=5).shape
+        torch.Size([5, 400])
         """
         return cls.from_shards(values.detach().cpu().split(ROWS_PER_SHARD), site)
 

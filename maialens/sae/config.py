@@ -18,12 +18,11 @@ _DEFAULTS = {"alpha": 1.0, "k": 32}
 class SAETraining:
     """The settings for training one SAE. One that its architecture would ignore is refused.
 
-    Example:
-        >>> SAETraining("topk", width=512, k=16).k
-        16
-        >>> SAETraining("jumprelu", k=24)
-        Traceback (most recent call last):
-        ValueError: A 'jumprelu' SAE does not use k. Its sparsity is set by alpha.
+    >>> SAETraining("topk", width=512, k=16).k
+    16
+    >>> SAETraining("jumprelu", k=24)
+    Traceback (most recent call last):
+    ValueError: A 'jumprelu' SAE does not use k. Its sparsity is set by alpha.
     """
 
     architecture: Architecture = "paper"

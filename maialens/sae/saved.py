@@ -22,11 +22,10 @@ def save_sae(sae: SAE, folder: PathLike) -> Path:
     Returns:
         The folder, which holds SAE-Lens's two files and their checksums.
 
-    Example:
-        >>> import tempfile
-        >>> with tempfile.TemporaryDirectory() as parent:
-        ...     sorted(path.name for path in save_sae(load_sae("mini"), f"{parent}/a").iterdir())
-        ['cfg.json', 'checksums.json', 'sae_weights.safetensors']
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as parent:
+    ...     sorted(path.name for path in save_sae(load_sae("mini"), f"{parent}/a").iterdir())
+    ['cfg.json', 'checksums.json', 'sae_weights.safetensors']
     """
     require_utf8(folder := Path(folder).expanduser())
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
@@ -49,9 +48,8 @@ def load_sae(folder: PathLike, device: str | torch.device | None = None) -> SAE:
     Returns:
         The SAE-Lens SAE, frozen and in the dtype in which it was saved.
 
-    Example:
-        >>> load_sae("mini").cfg.d_sae
-        800
+    >>> load_sae("mini").cfg.d_sae
+    800
     """
     import sae_lens
 

@@ -27,12 +27,11 @@ def open_store(folder: PathLike) -> dict[str, Activations]:
         The activations by hook name. A shard is read, and checked against its checksum, each
         time that it is used.
 
-    Example:
-        >>> import tempfile, maialens
-        >>> with tempfile.TemporaryDirectory() as folder:
-        ...     _ = maialens.collect(model, positions, "hook_pooled", store=folder)
-        ...     open_store(folder)["hook_pooled"].load().shape
-        torch.Size([20, 400])
+    >>> import tempfile, maialens
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = maialens.collect(model, positions, "hook_pooled", store=folder)
+    ...     open_store(folder)["hook_pooled"].load().shape
+    torch.Size([20, 400])
     """
     folder = Path(folder).expanduser().absolute()
     if not (folder / _FINISHED).exists():

@@ -55,11 +55,10 @@ def train_sae(
         `validation`, else the last. Its `cfg.metadata` names its hook point and model, and holds
         the training `history`.
 
-    Example:
-        >>> from maialens import collect
-        >>> activations = collect(model, positions, "hook_pooled")["hook_pooled"]
-        >>> train_sae(activations, SAETraining(width=16, steps=2, batch_size=8)).cfg.d_sae
-        16
+    >>> from maialens import collect
+    >>> activations = collect(model, positions, "hook_pooled")["hook_pooled"]
+    >>> train_sae(activations, SAETraining(width=16, steps=2, batch_size=8)).cfg.d_sae
+    16
     """
     job = (cfg or SAETraining(), None if checkpoints is None else Path(checkpoints))
     return _train(TrainingData.of(activations, validation), [job], device, progress)[0]
@@ -93,12 +92,11 @@ def train_saes(
     Returns:
         The SAEs, in the order of `cfgs`.
 
-    Example:
-        >>> from maialens import collect
-        >>> activations = collect(model, positions, "hook_pooled")["hook_pooled"]
-        >>> cfgs = [SAETraining(width=width, steps=2, batch_size=8) for width in (8, 16)]
-        >>> [sae.cfg.d_sae for sae in train_saes(activations, cfgs)]
-        [8, 16]
+    >>> from maialens import collect
+    >>> activations = collect(model, positions, "hook_pooled")["hook_pooled"]
+    >>> cfgs = [SAETraining(width=width, steps=2, batch_size=8) for width in (8, 16)]
+    >>> [sae.cfg.d_sae for sae in train_saes(activations, cfgs)]
+    [8, 16]
     """
     data = TrainingData.of(activations, validation)
     root = None if checkpoints is None else Path(checkpoints).expanduser().resolve()
