@@ -303,3 +303,19 @@ def test_removing_a_direction_in_a_part_removes_that_part_of_it(
     x = model.run_with_cache(positions, hook, fwd_hooks=[removal])[1][hook]
     along = point.from_vectors(vector[None]).expand_as(x)
     assert (x[part] * along[part]).sum(-1).abs().max() < 1e-4
+
+
+def test_a_probe_refuses_another_models_cache_and_flags_without_a_name(model, positions):
+    _, cache = tiny_model(seed=1).run_with_cache(positions)
+    with pytest.raises(ValueError, match="other weights"):
+        ml.train_probe(model, cache, "in_check")
+    with pytest.raises(TypeError, match="Flags need a name"):
+        ml.train_probe(model, positions, positions.white_to_move)
+
+
+def test_one_auc_is_drawn_as_its_mean():
+    flags = np.arange(60) % 2
+    scores = flags + np.random.default_rng(0).normal(size=60)
+    auc = ml.auc_result(scores[:, None], flags[:, None], np.arange(60), ["c"]).sel(concept="c")
+    (bar,) = auc.plot().axes[0].patches
+    assert bar.get_x() + bar.get_width() == pytest.approx(auc.mean().item())
