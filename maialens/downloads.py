@@ -1,4 +1,4 @@
-"""Files fetched once into the user's cache, and accepted only on their SHA-256."""
+"""Files fetched once into the user's cache. `fetch` accepts them only on their SHA-256."""
 
 import shutil
 import sys
@@ -15,6 +15,23 @@ RETRIES = 2
 
 class DownloadError(RuntimeError):
     """A file could not be fetched whole."""
+
+
+def fetch_from_hub(repository: str, file_name: str, *, loader: str) -> Path:
+    """A file from a Hugging Face repository, which the hub's client caches.
+
+    `loader` names the function that takes a copy fetched by hand, for the error message.
+    """
+    from huggingface_hub import hf_hub_download  # Slow to import.
+
+    try:
+        return Path(hf_hub_download(repository, file_name))
+    # The client passes on whatever its HTTP library raises.
+    except Exception as error:
+        raise DownloadError(
+            f"Could not download {file_name}: {error}\nGet it from the Hugging Face repository "
+            f"{repository}, and pass its path: {loader}('path/to/{file_name}')"
+        ) from error
 
 
 def fetch(

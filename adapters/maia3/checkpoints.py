@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from maialens.downloads import DownloadError
+from maialens.downloads import fetch_from_hub
 from maialens.files import PathLike
 from maialens.model import weight_files
 from maialens_adapters.maia3.config import Maia3Config
@@ -63,17 +63,7 @@ def locate(source: PathLike) -> Path:
     """The file behind a name, a path or a folder. A released checkpoint is downloaded once."""
     if source not in REPOSITORIES:
         return weight_files.find(source, REPOSITORIES)
-    from huggingface_hub import hf_hub_download  # Slow to import.
-
-    repository, file_name = REPOSITORIES[str(source)], f"{source}.pt"
-    try:
-        return Path(hf_hub_download(repository, file_name))
-    # The client passes on whatever its HTTP library raises.
-    except Exception as error:
-        raise DownloadError(
-            f"Could not download {file_name}: {error}\nGet it from the Hugging Face repository "
-            f"{repository}, and pass its path: load_model('path/to/{file_name}')"
-        ) from error
+    return fetch_from_hub(REPOSITORIES[str(source)], f"{source}.pt", loader="load_model")
 
 
 def read(path: Path) -> tuple[Maia3Config, dict[str, Tensor]]:

@@ -11,7 +11,7 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from maialens.downloads import DownloadError
+from maialens.downloads import fetch_from_hub
 from maialens.files import PathLike
 from maialens.model import weight_files
 from maialens_adapters.othello.config import OthelloConfig
@@ -48,16 +48,9 @@ def locate(source: PathLike) -> Path:
         return Path(__file__).with_name("mini.safetensors")
     if source not in NAMES:
         return weight_files.find(source, NAMES)
-    from huggingface_hub import hf_hub_download
-
-    file_name = f"{source}_model.pth"
-    try:
-        return Path(hf_hub_download(HUB_REPOSITORY, file_name))
-    except Exception as error:
-        raise DownloadError(
-            f"Could not download {file_name}: {error}\nGet it from the Hugging Face repository "
-            f"{HUB_REPOSITORY}, and pass its path: HookedOthello.from_pretrained('{file_name}')"
-        ) from error
+    return fetch_from_hub(
+        HUB_REPOSITORY, f"{source}_model.pth", loader="HookedOthello.from_pretrained"
+    )
 
 
 def read(path: Path, n_heads: int | None) -> tuple[OthelloConfig, Weights]:

@@ -23,14 +23,12 @@ from maialens.hooks.edits import Edit
 from maialens.hooks.forward_pass import Action, CleanProducts, ForwardPass, current_pass, within
 from maialens.hooks.names import HookName, NamesFilter
 from maialens.hooks.point import HookFn, Point, has_torch_hooks
-from maialens.hooks.saes import SAE, check_supported, reads_at, writes_at
+from maialens.hooks.saes import FEATURES_AT_ONCE, SAE, check_supported, reads_at, writes_at
 from maialens.hooks.splice import Splice, Step
 from maialens.hooks.staged import StagedModel
 
 Hook = Edit | tuple[HookName | Callable[[str], bool], HookFn]
 """An edit, or a hook name (or a function that picks names) with a function to call there."""
-
-_FEATURES_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +150,7 @@ class Call:
     def chunk_size(self, n_tokens: int) -> int:
         """How many positions may run at once. A wide SAE on every square makes it fewer."""
         widths = (math.prod(splice.features.shape(n_tokens)) for splice in self.splices)
-        return max(1, min([self.model.batch_size, *(_FEATURES_AT_ONCE // n for n in widths)]))
+        return max(1, min([self.model.batch_size, *(FEATURES_AT_ONCE // n for n in widths)]))
 
     def chunks(self, batch: Batch, whole: bool = False) -> Iterator[tuple[Self, slice]]:
         """The batch's chunks, each with this call narrowed to it."""

@@ -20,6 +20,9 @@ _ARCHITECTURES = (
     *(f"{a}{b}transcoder" for a in ("", "topk_", "jumprelu_") for b in ("", "skip_")),
 )
 
+FEATURES_AT_ONCE = 2**22
+"""How many feature activations one chunk may hold."""
+
 
 def check_supported(sae: SAE) -> None:
     """Refuse an SAE for which maialens would not give SAE-Lens's own result, whatever the batch."""

@@ -13,11 +13,9 @@ from maialens.hooks.contract import Inputs, join
 from maialens.hooks.edits import Each, Edit, Index
 from maialens.hooks.model import HookedModel
 from maialens.hooks.runs import Runs, by_chunk
-from maialens.hooks.saes import SAE, check_supported, writes_at
+from maialens.hooks.saes import FEATURES_AT_ONCE, SAE, check_supported, writes_at
 from maialens.hooks.splice import Splice
 from maialens.measure.arrays import as_array
-
-_FEATURES_AT_ONCE = 2**22
 
 
 @torch.no_grad()
@@ -42,7 +40,7 @@ def position_features(
             "This SAE reads the mean over tokens or squares, and these vectors are of single ones. "
             "Collect them with pooled=True."
         )
-    size = max(1, _FEATURES_AT_ONCE // (vectors.shape[1:-1].numel() * sae.cfg.d_sae))
+    size = max(1, FEATURES_AT_ONCE // (vectors.shape[1:-1].numel() * sae.cfg.d_sae))
     encoded = (sae.encode(part.to(sae.W_dec)) for part in vectors.split(min(size, 256)))
     return join(map(_largest, encoded), len(vectors))
 
