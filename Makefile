@@ -41,5 +41,5 @@ lint: .venv/.installed-dev
 # The official packages are the tests' oracles. Their own pins would downgrade torch and chess.
 .venv/.installed-dev: .venv/.installed
 	$(INSTALL) --editable ".[dev]"
-	$(INSTALL) --no-deps maia2 maia3-runtime==0.1.0
+	$(INSTALL) --no-deps maia2 maia3-runtime==0.1.0 chessformer-lens==3.1
 	touch $@

@@ -30,6 +30,8 @@ TARGETS = {
     "reading": 5,
     "labelling": 10,
     "caching": 1.3,
+    "maia3_forward": 2,
+    "maia3_ablation": 3,
 }
 
 
