@@ -1,12 +1,14 @@
 """Positions that differ from a given one by a single piece, and are still legal.
 
-Squares are those of the real board. An altered position keeps its ratings, its game, its counters
-and its history, through which the alteration is carried back (see `maialens.board.history`). It
-loses any castling right or en passant capture that it no longer has.
+Squares are those of the real board. An altered position keeps its ratings, its game, its counters,
+its `meta`, its played move if that is still legal, and its history, through which the alteration is
+carried back (see `maialens.board.history`). It loses any castling right or en passant capture that
+it no longer has.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import product, zip_longest
 from typing import Literal
 
@@ -24,26 +26,37 @@ Kind = Literal["remove", "move", "add"]
 Changes = dict[chess.Square, chess.Piece | None]
 
 
-def remove_piece(positions: Positions, square: Squares, *, keep: Moves | None = None) -> Positions:
+def remove_piece(
+    positions: Positions, square: Squares, *, keep: Moves | None = None, skip: bool = False
+) -> Positions:
     """The positions with one piece taken off the board, and off each earlier board of the game.
 
     Args:
         positions: The positions to alter.
         square: The piece's square on the real board: one for all positions, or one for each.
         keep: A move that must stay legal: one for all positions, or one for each.
+        skip: Leave out the boards that cannot be altered so, instead of raising an error.
 
     Returns:
-        The altered positions, with the same ratings and games. An illegal one is an error.
+        The altered positions. Their `original` holds those that they were made from, and their
+        `skipped` says which rows were left out, and why.
 
     >>> position = Positions.from_fens("4k3/8/8/3p4/4N3/8/8/4K3 w - - 0 30", elo=1500)
     >>> remove_piece(position, "d5").fens
     ['4k3/8/8/8/4N3/8/8/4K3 w - - 0 30']
     """
-    return _alter_each(positions, [square], keep, lambda board, at: {_occupied(board, at): None})
+    return _alter_each(
+        positions, [square], keep, skip, lambda board, at: {_occupied(board, at): None}
+    )
 
 
 def move_piece(
-    positions: Positions, origin: Squares, target: Squares, *, keep: Moves | None = None
+    positions: Positions,
+    origin: Squares,
+    target: Squares,
+    *,
+    keep: Moves | None = None,
+    skip: bool = False,
 ) -> Positions:
     """The positions with one piece put on any empty square, and the same side to move.
 
@@ -54,9 +67,11 @@ def move_piece(
         origin: The piece's square on the real board: one for all positions, or one for each.
         target: The empty square to put it on, given in the same way.
         keep: A move that must stay legal: one for all positions, or one for each.
+        skip: Leave out the boards that cannot be altered so, instead of raising an error.
 
     Returns:
-        The altered positions, with the same ratings and games. An illegal one is an error.
+        The altered positions. Their `original` holds those that they were made from, and their
+        `skipped` says which rows were left out, and why.
 
     >>> position = Positions.from_fens("4k3/8/8/3p4/4N3/8/8/4K3 w - - 0 30", elo=1500)
     >>> move_piece(position, "e4", "a1").fens
@@ -66,11 +81,16 @@ def move_piece(
     def changes(board: chess.Board, origin: int, target: int) -> Changes:
         return {_occupied(board, origin): None, _vacant(board, target): board.piece_at(origin)}
 
-    return _alter_each(positions, [origin, target], keep, changes)
+    return _alter_each(positions, [origin, target], keep, skip, changes)
 
 
 def add_piece(
-    positions: Positions, piece: str, square: Squares, *, keep: Moves | None = None
+    positions: Positions,
+    piece: str,
+    square: Squares,
+    *,
+    keep: Moves | None = None,
+    skip: bool = False,
 ) -> Positions:
     """The positions with a new piece on an empty square.
 
@@ -81,9 +101,11 @@ def add_piece(
         piece: The piece's letter as in a FEN: `"N"` is a white knight, and `"n"` a black one.
         square: An empty square of the real board: one for all positions, or one for each.
         keep: A move that must stay legal: one for all positions, or one for each.
+        skip: Leave out the boards that cannot be altered so, instead of raising an error.
 
     Returns:
-        The altered positions, with the same ratings and games. An illegal one is an error.
+        The altered positions. Their `original` holds those that they were made from, and their
+        `skipped` says which rows were left out, and why.
 
     >>> position = Positions.from_fens("4k3/8/8/3p4/4N3/8/8/4K3 w - - 0 30", elo=1500)
     >>> add_piece(position, "P", "d3").fens
@@ -94,7 +116,7 @@ def add_piece(
             f"{piece!r} is not a piece to add. Use P N B R Q for White, or lower case for Black."
         )
     new = chess.Piece.from_symbol(piece)
-    return _alter_each(positions, [square], keep, lambda board, at: {_vacant(board, at): new})
+    return _alter_each(positions, [square], keep, skip, lambda board, at: {_vacant(board, at): new})
 
 
 def counterfactuals(
@@ -104,7 +126,7 @@ def counterfactuals(
 ) -> tuple[Positions, list[str]]:
     """Every legal change of one piece in one position, and a name for each.
 
-    To patch against them, repeat the position: `position[[0] * len(altered)]`.
+    To patch against them, take their `original`, which repeats the position.
 
     Args:
         position: A single position.
@@ -180,18 +202,25 @@ def _alter_each(
     positions: Positions,
     squares: list[Squares],
     keep: Moves | None,
+    skip: bool,
     changes: Callable[..., Changes],
 ) -> Positions:
     columns = [positions.one_each(given, "squares") for given in squares]
-    kept = [None] * len(positions) if keep is None else positions.one_each(keep, "moves")
-    boards = []
-    for row, (board, move, *names) in enumerate(zip(positions.boards, kept, *columns, strict=True)):
+    kept = [] if keep is None else positions.move_names(positions.move_indices(keep))
+    boards, skipped = {}, {}
+    for row, (board, *names) in enumerate(zip(positions.boards, *columns, strict=True)):
         with about_position(row):
-            wanted = changes(board, *map(_square, names))
-            boards.append(
-                _altered(board, wanted, [] if move is None else [parse_move(board, move)])
-            )
-    return positions.with_alterations(boards)
+            # A name that is no square's is the caller's mistake, and is never skipped.
+            at = list(map(_square, names))
+        try:
+            moves = list(map(chess.Move.from_uci, kept[row : row + 1]))
+            boards[row] = _altered(board, changes(board, *at), moves)
+        except ValueError as error:
+            if not skip:
+                cure = "Pass skip=True to leave out such boards."
+                raise ValueError(f"Position {row}: {error} {cure}") from None
+            skipped[row] = str(error)
+    return replace(positions[list(boards)].with_alterations([*boards.values()]), skipped=skipped)
 
 
 def _altered(board: chess.Board, changes: Changes, kept: list[chess.Move]) -> chess.Board:
@@ -211,7 +240,7 @@ def _altered(board: chess.Board, changes: Changes, kept: list[chess.Move]) -> ch
 def _square(name: str) -> chess.Square:
     if str(name).lower() not in chess.SQUARE_NAMES:
         raise ValueError(f"{name!r} is not a square. Name one as in 'e4'.")
-    return chess.parse_square(name.lower())
+    return chess.parse_square(str(name).lower())
 
 
 def _occupied(board: chess.Board, square: chess.Square) -> chess.Square:

@@ -4,21 +4,27 @@ import os
 import re
 import shutil
 import uuid
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import repeat
 from pathlib import Path
 from queue import SimpleQueue
 
 import chess
 import chess.engine
+import numpy as np
 import psutil
+from jaxtyping import Float
 
 from maialens.board.evaluations import Evaluation, EvaluationRecord, Line
-from maialens.board.positions import Positions
+from maialens.board.positions import Moves, Positions
 from maialens.files import PathLike, cache_folder, read_json, write_json
 from maialens.progress import progress_bar
 
 _POSITIONS_PER_FILE = 500
+_Question = tuple[str, str | None]
+"""A position's EPD, and the one move to search, if not all."""
 
 
 class Stockfish:
@@ -47,7 +53,7 @@ class Stockfish:
                 "to the program."
             )
         self.path, self.depth, self.n_lines = str(found), depth, n_lines
-        self._known: dict[str, EvaluationRecord] = {}
+        self._known: dict[_Question, EvaluationRecord] = {}
         self._files_read: set[Path] = set()
         try:
             with self._start() as engine:
@@ -87,7 +93,45 @@ class Stockfish:
         Returns:
             A record for each position, ready for `json.dumps`, with only each line's first move.
         """
-        keys = positions.epds
+        return self._answers([(epd, None) for epd in positions.epds], progress)
+
+    def loss(
+        self,
+        positions: Positions,
+        moves: Moves | None = None,
+        *,
+        limit: float = 1000,
+        progress: bool = True,
+    ) -> Float[np.ndarray, " position"]:
+        """Measure how much worse a move is than the best one.
+
+        A move that is not among the best `n_lines` gets a search of its own, to the same depth.
+
+        Args:
+            positions: The positions. Their ratings, counters and histories do not matter.
+            moves: One legal move for all positions, or one for each. By default, the played moves.
+            limit: Scores beyond this many centipawns for either side, mates among them, count as
+                this many. Otherwise one missed mate would outweigh all else in a mean.
+            progress: Show a progress bar once the search has proved to be long.
+
+        Returns:
+            The loss in each position, in centipawns. It is never below 0.
+        """
+        indices = positions.move_indices(positions.played if moves is None else moves)
+        questions = list(zip(positions.epds, positions.move_names(indices), strict=True))
+        scores = [one.scores for one in self.evaluate(positions, progress=progress)]
+        unknown = [q for q, known in zip(questions, scores, strict=True) if q[1] not in known]
+        searched = dict(zip(unknown, self._answers(unknown, progress), strict=True))
+        best = [max(known.values()) for known in scores]
+        own = [
+            (Evaluation.from_record(searched[q]).scores if q in searched else known)[q[1]]
+            for q, known in zip(questions, scores, strict=True)
+        ]
+        return (
+            (np.clip(best, -limit, limit) - np.clip(own, -limit, limit)).clip(min=0).astype(float)
+        )
+
+    def _answers(self, keys: Sequence[_Question], progress: bool) -> list[EvaluationRecord]:
         known = self._cached()
         missing = [key for key in dict.fromkeys(keys) if key not in known]
         if not missing:
@@ -102,37 +146,45 @@ class Stockfish:
             for _ in range(n_engines):
                 idle.put(stack.enter_context(self._start()))
 
-            def ask(key: str) -> EvaluationRecord:
+            def ask(key: _Question) -> EvaluationRecord:
                 engine = idle.get()
                 try:
-                    return self._analyse(engine, key)
+                    return self._analyse(engine, *key)
                 finally:
                     idle.put(engine)
                     bar.update()
 
             for start in range(0, len(missing), _POSITIONS_PER_FILE):
-                answers = list(pool.map(ask, missing[start : start + _POSITIONS_PER_FILE]))
+                lot = missing[start : start + _POSITIONS_PER_FILE]
+                answers, moves = list(pool.map(ask, lot)), [move for _, move in lot]
                 # A file of its own for each lot: no run can spoil what another has stored.
                 write_json(
-                    self.cache / f"{uuid.uuid4().hex}.json",
-                    {"engine": str(self), "records": answers},
+                    self.cache / ("moves" if any(moves) else "") / f"{uuid.uuid4().hex}.json",
+                    {"engine": str(self), "records": answers}
+                    | ({"moves": moves} if any(moves) else {}),
                 )
-                known |= {answer["fen"]: answer for answer in answers}
+                known |= dict(zip(lot, answers, strict=True))
         return [known[key] for key in keys]
 
-    def _cached(self) -> dict[str, EvaluationRecord]:
-        for path in set(self.cache.glob("*.json")) - self._files_read:
-            self._known |= {record["fen"]: record for record in read_json(path)["records"]}
+    def _cached(self) -> dict[_Question, EvaluationRecord]:
+        stored_in = {*self.cache.glob("*.json"), *self.cache.glob("moves/*.json")}
+        for path in stored_in - self._files_read:
+            stored = read_json(path)
+            answered = zip(stored["records"], stored.get("moves") or repeat(None), strict=False)
+            self._known |= {(record["fen"], move): record for record, move in answered}
             self._files_read.add(path)
         return self._known
 
     def _start(self) -> chess.engine.SimpleEngine:
         return chess.engine.SimpleEngine.popen_uci(self.path)
 
-    def _analyse(self, engine: chess.engine.SimpleEngine, key: str) -> EvaluationRecord:
+    def _analyse(
+        self, engine: chess.engine.SimpleEngine, key: str, only: str | None
+    ) -> EvaluationRecord:
         # A new `game` clears the hash table, whose contents would change the scores.
         board, limit = chess.Board(key), chess.engine.Limit(depth=self.depth)
-        lines = engine.analyse(board, limit, multipv=self.n_lines, game=object())
+        moves = [chess.Move.from_uci(only)] if only else None
+        lines = engine.analyse(board, limit, multipv=self.n_lines, game=object(), root_moves=moves)
         pvs = []
         for line in lines:
             score = line["score"].white()

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Int
 
 from maialens.board import vocabulary
 from maialens.board.bitboards import Bitboards
+from maialens.board.notation import parse_board
 
 PLY = np.dtype(
     [
@@ -125,6 +126,30 @@ def to_plies(games: Sequence[Sequence[Snapshot]]) -> np.ndarray:
     plies["board"][black] = Bitboards.from_array(plies["board"][black]).flipped().to_array()
     plies["is_start"] = is_start(plies)
     return plies
+
+
+def continued(plies: np.ndarray, row: int, move: chess.Move) -> np.ndarray:
+    """The rows of a table that lead up to one of them, and a new row for the board after a move."""
+    # A table that was joined from slices holds only the latest plies of each game.
+    first = row
+    while first and plies[first]["n_earlier"] and _follows(plies[first], plies[first - 1]):
+        first -= 1
+    earlier, board = plies[first : row + 1].copy(), to_board(plies[row])
+    earlier["move"][-1] = move_index(move, board.turn)
+    board.push(move)
+    new = to_plies([[snapshot(parse_board(board))]])
+    same = (earlier["board"] == new["board"]).all(1) & (earlier["white"] == new["white"])
+    new["repeated"], new["game"] = same.any(), plies[row]["game"]
+    new["n_earlier"] = plies[row]["n_earlier"] + 1
+    return np.concatenate([earlier, new])
+
+
+def _follows(later: np.void, earlier: np.void) -> bool:
+    return bool(
+        later["n_earlier"] == earlier["n_earlier"] + 1
+        and later["fullmove_number"] == earlier["fullmove_number"] + (not earlier["white"])
+        and later["white"] != earlier["white"]
+    )
 
 
 def _game_id(game: Sequence[Snapshot]) -> int:

@@ -1,8 +1,8 @@
 """`Positions`: boards, the ratings of their players, and what was played on them."""
 
 import hashlib
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import repeat
 from typing import TYPE_CHECKING, Self
 
@@ -15,6 +15,7 @@ from maialens.board import plies
 from maialens.board.bitboards import Bitboards
 from maialens.board.history import HISTORY, before_double_step, carried_back, turned
 from maialens.board.legal import legal_mask
+from maialens.board.meta import Meta
 from maialens.board.notation import BoardLike, MoveLike, about_position, parse_board, parse_move
 from maialens.board.ratings import Ratings, checked_ratings, elo_to_level
 from maialens.board.reading.columns import Columns
@@ -57,8 +58,13 @@ class Positions:
     opponent_elo: Int[np.ndarray, " position"]
     """The rating of the other player in each position."""
     _best_moves: np.ndarray
+    _meta: Meta | None = None
     report: ReadReport | None = None
     """What was kept and skipped in reading these positions; `None` if they are not from a file."""
+    _original: "Positions | None" = None
+    skipped: Mapping[int, str] = field(default_factory=dict)
+    """After an alteration that left some boards out: the reason for each, by its row in the batch
+    that was altered."""
 
     @classmethod
     def from_fens(
@@ -115,13 +121,15 @@ class Positions:
         format: Format | None = None,
         columns: Columns | None = None,
         allow_cut_off: bool = False,
+        meta: bool = True,
         progress: bool = True,
     ) -> Self:
         """Read all the positions of a file, of several files, or of a data frame.
 
         Args:
             source: A file of PGN, FENs or EPDs, CSV, Parquet, or Lichess's puzzles or evaluations;
-                text may be `.zst`, `.gz` or `.bz2`. Also a list of such files, or a data frame.
+                text may be `.zst`, `.gz` or `.bz2`. Also a data frame, a `chess.pgn.Game`, or a
+                list of files or of games.
             filter: `"default"` drops the first 10 plies, and moves made with 30 seconds or less
                 where there are clocks. `"maia2"` is Maia-2's own filter, which needs `speed` and
                 clocks. `None` keeps every position in which a move was played. Positions that
@@ -138,6 +146,7 @@ class Positions:
                 and `movetext`. Those left out are found by their usual names.
             allow_cut_off: Read a compressed file that ends early, such as a download that was
                 stopped on purpose, up to its last whole game or row.
+            meta: Keep the games' tags, or the table's other columns, as `meta`.
             progress: Show a progress bar once the read has proved to be long.
 
         Returns:
@@ -159,6 +168,7 @@ class Positions:
             format=format,
             columns=columns,
             allow_cut_off=allow_cut_off,
+            meta=meta,
             progress=progress,
         )
         chunks = list(stream)
@@ -178,13 +188,15 @@ class Positions:
         format: Format | None = None,
         columns: Columns | None = None,
         allow_cut_off: bool = False,
+        meta: bool = False,
         progress: bool = True,
     ) -> Iterator[Self]:
         """Read files of any size in flat memory, some thousands of positions at a time.
 
         Args:
             source: A file of PGN, FENs or EPDs, CSV, Parquet, or Lichess's puzzles or evaluations;
-                text may be `.zst`, `.gz` or `.bz2`. Also a list of such files, or a data frame.
+                text may be `.zst`, `.gz` or `.bz2`. Also a data frame, a `chess.pgn.Game`, or a
+                list of files or of games.
             filter: `"default"` drops the first 10 plies, and moves made with 30 seconds or less
                 where there are clocks. `"maia2"` is Maia-2's own filter, which needs `speed` and
                 clocks. `None` keeps every position in which a move was played. Positions that
@@ -201,6 +213,8 @@ class Positions:
                 and `movetext`. Those left out are found by their usual names.
             allow_cut_off: Read a compressed file that ends early, such as a download that was
                 stopped on purpose, up to its last whole game or row.
+            meta: Keep the games' tags, or the table's other columns, as each chunk's `meta`. A
+                stream leaves them out unless it is asked, which saves time and memory.
             progress: Show a progress bar once the read has proved to be long.
 
         Returns:
@@ -209,7 +223,7 @@ class Positions:
         """
         rules = GameFilter(filter, speed, balance, elo)
         files = open_source(source, rules, format, columns or {}, allow_cut_off, progress)
-        chunks = read_chunks(files, rules, max_positions, interleave)
+        chunks = read_chunks(files, rules, max_positions, interleave, meta)
         return (cls(*chunk, rules.report) for chunk in chunks)
 
     @classmethod
@@ -220,10 +234,13 @@ class Positions:
             parts: The batches, of which there must be at least one.
 
         Returns:
-            Their positions one after another, with their histories and without a `report`.
+            Their positions one after another, with their histories and without a `report`. They
+            have `meta` if every part has.
         """
-        columns, n_rows = [], 0
+        columns, n_rows, metas, originals = [], 0, [], []
         for part in parts:
+            metas.append(part._meta)
+            originals.append(part._original)
             needed = np.unique(part._history_rows())
             rows = n_rows + np.searchsorted(needed, part._rows)
             columns.append(
@@ -233,7 +250,13 @@ class Positions:
         if not columns:
             raise ValueError("There are no Positions to concatenate.")
         table, rows, elo, opponent_elo, best_moves = map(np.concatenate, zip(*columns, strict=True))
-        return cls(table, rows, elo, opponent_elo, best_moves)
+        with_meta = [meta for meta in metas if meta is not None]
+        altered = [original for original in originals if original is not None]
+        return cls(
+            *(table, rows, elo, opponent_elo, best_moves),
+            _meta=Meta.concat(with_meta) if len(with_meta) == len(metas) else None,
+            _original=Positions.concat(altered) if len(altered) == len(originals) else None,
+        )
 
     def __post_init__(self) -> None:
         # Slices share these arrays, so a write would reach other `Positions` too.
@@ -247,8 +270,9 @@ class Positions:
             index = index.cpu() if hasattr(index, "cpu") else index
             # Through numpy, which would take a tensor of one flag for the integer 0 or 1.
             index = np.atleast_1d(index) if np.size(index) else slice(0)
-        per_position = ("_rows", "elo", "opponent_elo", "_best_moves")
-        return replace(self, **{name: getattr(self, name)[index] for name in per_position})
+        per_position = ("_rows", "elo", "opponent_elo", "_best_moves", "_meta", "_original")
+        columns = {name: getattr(self, name) for name in per_position}
+        return replace(self, **{k: v[index] for k, v in columns.items() if v is not None})
 
     def _repr_html_(self) -> str:
         return html_of(self)
@@ -287,12 +311,12 @@ class Positions:
             boards: A FEN or a `chess.Board` for each position. It brings its own history, if any.
 
         Returns:
-            Positions of those boards, with these positions' ratings, games and identities.
+            Positions of those boards, with these positions' ratings, games, identities and `meta`.
         """
         other = self.from_fens(self.one_each(boards, "boards"), self.elo, self.opponent_elo)
         other._plies["game"][other._rows] = self.game
         other._plies["origin"][other._rows] = self.identity
-        return other
+        return replace(other, _meta=self._meta, _original=self)
 
     def with_alterations(self, boards: Sequence[chess.Board]) -> Self:
         """These positions with one piece removed, added or moved, in their histories as well.
@@ -304,14 +328,17 @@ class Positions:
             boards: Each position's board after its alteration.
 
         Returns:
-            Positions with the same ratings, games, identities and counters, and no played moves.
+            Positions with the same ratings, games, identities, counters and `meta`. Each keeps its
+            played move if that is still legal, and loses its best moves.
         """
         present = plies.to_plies([[plies.snapshot(b)] for b in self.one_each(boards, "boards")])
         if (present["white"] != self.white_to_move).any():
             raise ValueError("An alteration cannot change the side to move.")
         plies_ago = self._rows[:, None] - (rows := self._history_rows())
         table = carried_back(self._plies[rows], plies_ago, present["board"])
-        table["move"][:, 0], table["origin"][:, 0] = NO_MOVE, self.identity
+        is_legal = legal_mask(Bitboards.from_array(present["board"]))[range(len(self)), self.played]
+        table["move"][:, 0] = np.where(is_legal, self.played, NO_MOVE)
+        table["origin"][:, 0] = self.identity
         known = plies_ago == np.arange(HISTORY + 1)
         return replace(
             self,
@@ -319,10 +346,40 @@ class Positions:
             _rows=known.sum(1).cumsum() - 1,
             _best_moves=np.fromiter(repeat((), len(self)), dtype=object),
             report=None,
+            _original=self,
+            skipped={},
+        )
+
+    def push(self, moves: Moves | None = None) -> Self:
+        """Play a move in each position, as `chess.Board.push` does, and leave these as they are.
+
+        Args:
+            moves: One move for all positions, or one for each. By default, the played moves.
+
+        Returns:
+            The positions after them, with the same games and `meta`, and with histories that hold
+            these. The other player is now the mover, so the two ratings change places. A move that
+            ends the game is an error.
+
+        >>> Positions.from_fens(chess.STARTING_FEN, 1200, 1800).push("e4").push("c5").ply.tolist()
+        [2]
+        """
+        indices = self.move_indices(self.played if moves is None else moves)
+        games = []
+        for row, (at, move) in enumerate(zip(self._rows, self.move_names(indices), strict=True)):
+            with about_position(row):
+                games.append(plies.continued(self._plies, at, chess.Move.from_uci(move)))
+        return type(self)(
+            _plies=np.concatenate([self._plies[:0], *games]),
+            _rows=np.cumsum([len(game) for game in games], dtype=np.int64) - 1,
+            elo=self.opponent_elo,
+            opponent_elo=self.elo,
+            _best_moves=np.fromiter(repeat((), len(self)), dtype=object),
+            _meta=self._meta,
         )
 
     def without_history(self) -> Self:
-        """Drop the earlier boards of each position. Only Maia-1 can tell the difference.
+        """Drop the earlier boards of each position. Maia-2 cannot tell the difference.
 
         Returns:
             The positions as a model would see them if it were given their `fens`.
@@ -388,6 +445,26 @@ class Positions:
             For each position, the index of its part.
         """
         return split_by_game(self.game, shares, seed)
+
+    @property
+    def meta(self) -> "pandas.DataFrame":
+        """The source's other columns, or each game's tags, with a row for each position.
+
+        They have their own names. A column of text that holds only numbers becomes numbers.
+        """
+        if self._meta is None:
+            raise ValueError(
+                "These positions have no meta. Read them with Positions.from_file, which also "
+                "takes a data frame, or with Positions.stream(..., meta=True)."
+            )
+        return self._meta.to_frame()
+
+    @property
+    def original(self) -> "Positions":
+        """For altered positions, those that they were made from: row for row, at these ratings."""
+        if self._original is None:
+            raise ValueError("These positions were not made by altering others.")
+        return self._original.with_elo(self.elo, self.opponent_elo)
 
     @property
     def boards(self) -> list[chess.Board]:
@@ -604,6 +681,22 @@ class Positions:
         """
         return plies.move_names(indices, self.white_to_move)
 
+    def san(self, moves: Moves | None = None) -> list[str | None]:
+        """Write moves as players do, in standard algebraic notation (SAN).
+
+        Args:
+            moves: One move for all positions, or one for each. By default, the played moves.
+
+        Returns:
+            Each position's move, or `None` where no played move is known.
+
+        >>> Positions.from_fens(chess.STARTING_FEN, elo=1500).san("g1f3")
+        ['Nf3']
+        """
+        names = self.moves if moves is None else self.move_names(self.move_indices(moves))
+        pairs = zip(self.boards, names, strict=True)
+        return [move and board.san(chess.Move.from_uci(move)) for board, move in pairs]
+
     def one_each(self, values: object, name: str) -> list:
         """Spread an argument over the positions.
 
@@ -628,6 +721,8 @@ class Positions:
         legal = known & self.legal_mask()[np.arange(len(self)), indices * known]
         if not legal.all():
             row = legal.argmin()
+            if indices[row] == NO_MOVE:
+                raise ValueError(f"Position {row} has no played move. Give moves, or leave it out.")
             raise ValueError(f"Position {row}: {indices[row]} is not the index of a legal move.")
         return indices
 

@@ -3,7 +3,9 @@
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+
+from chess.pgn import Game
 
 from maialens.board.reading import lists, table_files
 from maialens.board.reading.columns import Columns, check_roles
@@ -19,8 +21,8 @@ if TYPE_CHECKING:
     import pandas
 
 Format = Literal["pgn", "fen", "csv", "parquet", "evals"]
-Source: TypeAlias = "PathLike | Iterable[PathLike] | pandas.DataFrame"
-"""A file, several files, or a pandas data frame."""
+Source: TypeAlias = "PathLike | Game | Iterable[PathLike] | Iterable[Game] | pandas.DataFrame"
+"""A file, a `chess.pgn.Game`, several of either, or a pandas data frame."""
 
 SUFFIXES: dict[str, Format] = {
     ".pgn": "pgn",
@@ -46,7 +48,10 @@ def open_source(
     check_roles(columns)
     if hasattr(source, "itertuples"):
         return [("the data frame", read_table(table_files.frame_table(source), columns, rules))]
-    formats = [(path, _format_of(path, format)) for path in _paths(source)]
+    given: list[Any] = [source] if isinstance(source, str | os.PathLike | Game) else list(source)
+    if given and all(isinstance(game, Game) for game in given):
+        return [("the games", read_pgn(_lines_of(given), rules.objection))]
+    formats = [(path, _format_of(path, format)) for path in _paths(given)]
     kinds = {kind for _, kind in formats}
     if kinds & {"fen", "evals"}:
         rules.refuse_bare_positions()
@@ -58,10 +63,17 @@ def open_source(
     ]
 
 
-def _paths(source: Source) -> list[Path]:
-    given = [source] if isinstance(source, str | os.PathLike) else list(source)
+def _lines_of(games: list[Game]) -> Iterator[str]:
+    for index, game in enumerate(games):
+        # python-chess keeps the moves before an error, which would pass for the whole game.
+        if game.errors:
+            raise ValueError(f"python-chess could not read all of game {index}: {game.errors[0]}")
+        yield from str(game).splitlines()
+
+
+def _paths(given: list[Any]) -> list[Path]:
     if not given or not all(isinstance(path, str | os.PathLike) for path in given):
-        raise ValueError("Give a path, a list of paths, or a pandas data frame.")
+        raise ValueError("Give a path, a list of paths, a chess.pgn.Game or a pandas data frame.")
     paths = [Path(path).expanduser() for path in given]
     for path in paths:
         if path.is_dir():

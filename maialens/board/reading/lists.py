@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from maialens.board.evaluations import Evaluation, parse_record
-from maialens.board.reading.records import BAD_SYNTAX, Record
+from maialens.board.reading.records import BAD_SYNTAX, Record, without_blanks
 
 _FEN_THEN_OPERATIONS = re.compile(r"((?:\S+\s+){3}[^\s;,]+)((?: +\d+\b){0,2})[\s;]*(.*)")
 _OPERATION = re.compile(r'\s*([A-Za-z]\w*)((?:"[^"]*"|[^;"])*+)(;|$)')
@@ -25,7 +26,8 @@ def read_fens(lines: Iterable[str]) -> Iterator[Record]:
             operations = _operations(rest)
             if "hmvc" in operations or "fmvn" in operations:
                 counters = f" {operations.get('hmvc', 0)} {operations.get('fmvn', 1)}"
-            best = operations.get("bm", "").replace(",", " ").split()
+            best = operations.pop("bm", "").replace(",", " ").split()
+            record.meta = partial(without_blanks, {k: v.strip('"') for k, v in operations.items()})
             with record.skipped_on_error():
                 board = record.read_board(fields + counters)
                 record.set_position(board, next(iter(best), None), best)

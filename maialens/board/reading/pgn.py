@@ -8,6 +8,7 @@ and a game with a word that is not understood is skipped whole.
 import math
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import chess
 
@@ -20,6 +21,7 @@ from maialens.board.reading.records import (
     Objection,
     Record,
     parse_rating,
+    without_blanks,
 )
 from maialens.text_files import MAX_CHARACTERS
 
@@ -30,6 +32,7 @@ MAX_PLIES = 20_000
 _TAG = re.compile(r'\s*+\[([^"\[\]]*+)"(.*?)"\s*+\]')
 # A tag without its quotes or its bracket. It is still read, since it may be a FEN or a rating.
 _BROKEN_TAG = re.compile(r"\[\s*(\w*)([^\]]*)")
+_ESCAPED = re.compile(r'\\(["\\])')
 _START_OF_MOVES = re.compile(r"[\d{(*]|[a-hKQRBNO][a-h1-8x-]")
 # Where files were joined and the first had no final newline.
 _JOIN = re.compile(r'(?<=[012*])(?=\ufeff?\[Event ")')
@@ -46,10 +49,26 @@ GameText = tuple[int, dict[str, str], str, bool]
 """A game's line number, tags and moves, and whether only the end of the file ended it."""
 
 
+class _TagKeys(dict[str, str]):
+    """Each tag's name in lower case, by the name as it is written. It remembers the way back."""
+
+    def __init__(self) -> None:
+        self._spellings: dict[str, str] = {}
+
+    def __missing__(self, written: str) -> str:
+        self[written] = key = "".join(written.lower().split())
+        self._spellings.setdefault(key, written.strip())
+        return key
+
+    def as_written(self, tags: dict[str, str]) -> dict[str, str | None]:
+        named = {self._spellings[key]: _ESCAPED.sub(r"\1", value) for key, value in tags.items()}
+        return without_blanks(named)
+
+
 def read_pgn(lines: Iterable[str], objection: Objection) -> Iterator[Record]:
-    previous = None
-    for line_number, tags, movetext, ends_the_file in _split(lines):
-        record = Record(f"line {line_number}", tags)
+    previous, keys = None, _TagKeys()
+    for line_number, tags, movetext, ends_the_file in _split(lines, keys):
+        record = Record(f"line {line_number}", tags, meta=partial(keys.as_written, tags))
         unfinished = ends_the_file and not _has_result(movetext)
         # Some files never close a game with its result, and the game before shows which.
         if (
@@ -90,7 +109,7 @@ def _has_result(movetext: str) -> bool:
     return bool(words and re.search(rf"(?:{_RESULT}|\*)$", words[-1]))
 
 
-def _split(lines: Iterable[str]) -> Iterator[GameText]:
+def _split(lines: Iterable[str], keys: _TagKeys) -> Iterator[GameText]:
     """A game ends at its result, at the next one's tags, or with the file."""
     start, size, last_number, in_comment = 0, 0, 0, False
     tags: dict[str, str] = {}
@@ -99,11 +118,11 @@ def _split(lines: Iterable[str]) -> Iterator[GameText]:
         after_blank, last_number = number > last_number + 1, number
         if not in_comment and line.startswith(("%", ";")):
             continue
-        found, rest = _leading_tags(line)
+        found, rest = _leading_tags(line, keys)
         if in_comment and "event" not in found:
             found, rest = {}, line
         elif (found or after_blank or not moves) and (broken := _BROKEN_TAG.match(rest)):
-            name, rest = broken[1].lower(), ""
+            name, rest = keys[broken[1]], ""
             # `[White Elo 1500]` must not pass for a second `White`, which would begin a game.
             if moves or name not in tags:
                 found.setdefault(name, broken[2].strip(" \t\"'\u201c\u201d"))
@@ -134,10 +153,10 @@ def _stripped(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
                 yield number, stripped
 
 
-def _leading_tags(line: str) -> tuple[dict[str, str], str]:
+def _leading_tags(line: str, keys: _TagKeys) -> tuple[dict[str, str], str]:
     tags, end = {}, 0
     while tag := _TAG.match(line, end):
-        tags["".join(tag[1].lower().split())], end = tag[2].strip(), tag.end()
+        tags[keys[tag[1]]], end = tag[2].strip(), tag.end()
     return tags, line[end:].lstrip()
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -30,6 +30,7 @@ ILLEGAL_MOVE, BAD_POSITION, BAD_RATING, BAD_SYNTAX = MALFORMED = (
 )
 
 _NO_VALUE = {"", "?", "-", "none", "null", "nan", "na", "n/a", "#n/a", "<na>"}
+_NO_META = {"", "?", "NA", "NaN", "nan", "#N/A"}
 _NO_RATING = {"0", "0.0", "-1", "-1.0", "--", "unrated"}
 # No rating is near 1.5, so "1,500" and "1.500" can only be fifteen hundred.
 _RATING = re.compile(r"(?:(\d)[\s,.'\u2019]?)?(\d{3})(?:[.,]\d+)?\??")
@@ -60,6 +61,10 @@ class Record:
     """Why it was skipped or, if it was not, why it may be cut off."""
     stale_castling: bool = False
     """Whether its FEN gave a castling right that cannot apply."""
+    meta: Callable[[], Mapping[str, object]] = dict
+    """Gives its tags or other columns under their own names. Most reads never ask."""
+    is_text: bool = True
+    """Whether its source writes numbers as text, as all but Parquet and data frames do."""
 
     def read_board(self, fen: str) -> chess.Board:
         board = parse_board(fen)
@@ -105,6 +110,11 @@ class LimitError(ValueError):
 
 def is_blank(text: str) -> bool:
     return text.strip().lower() in _NO_VALUE
+
+
+def without_blanks(values: Mapping[str, str]) -> dict[str, str | None]:
+    """Tags or cells with `None` for those that hold nothing. The word "None" may be a name."""
+    return {key: None if text.strip() in _NO_META else text.strip() for key, text in values.items()}
 
 
 def parse_rating(text: str) -> int:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
+from maialens.board.meta import Meta
 from maialens.board.plies import stable_id, to_plies
 from maialens.board.reading.filters import ALL_FILTERED, GameFilter
 from maialens.board.reading.records import NO_CLOCKS, NO_RATING, ReadReport, Record
@@ -32,6 +33,7 @@ class Chunk(NamedTuple):
     elo: Int[np.ndarray, " position"]
     opponent_elo: Int[np.ndarray, " position"]
     best_moves: np.ndarray
+    meta: Meta | None
 
 
 def read_chunks(
@@ -39,6 +41,7 @@ def read_chunks(
     rules: GameFilter,
     max_positions: int | None,
     interleave: bool,
+    with_meta: bool,
 ) -> Iterator[Chunk]:
     """What `rules` keep. Raises if that is nothing, and warns once if anything was malformed."""
     report, n_yielded = rules.report, 0
@@ -48,10 +51,10 @@ def read_chunks(
             pending.append(kept)
             n_pending = report.positions - n_yielded
             if len(pending) >= _RECORDS_PER_CHUNK and n_pending >= _POSITIONS_PER_CHUNK:
-                yield _chunk(pending, rules)
+                yield _chunk(pending, rules, with_meta)
                 pending, n_yielded = [], report.positions
         if pending:
-            yield _chunk(pending, rules)
+            yield _chunk(pending, rules, with_meta)
     except GeneratorExit:
         _warn_of_faults(report)
         raise
@@ -88,7 +91,7 @@ def _kept(
             return
 
 
-def _chunk(kept: list[Kept], rules: GameFilter) -> Chunk:
+def _chunk(kept: list[Kept], rules: GameFilter, with_meta: bool) -> Chunk:
     records, masks = zip(*kept, strict=True)
     plies = to_plies([record.plies for record in records])
     rows = np.flatnonzero(np.concatenate(masks))
@@ -99,7 +102,9 @@ def _chunk(kept: list[Kept], rules: GameFilter) -> Chunk:
     white, black = np.array([rules.ratings(record) for record in records], dtype=np.int32)[owner].T
     own, opponent = np.where(plies["white"][rows], [white, black], [black, white])
     best_moves = np.fromiter((record.best_moves for record in records), dtype=object)
-    return Chunk(plies, rows, own, opponent, best_moves[owner])
+    is_text = any(record.is_text for record in records)
+    meta = Meta.of([record.meta() for record in records], owner, is_text) if with_meta else None
+    return Chunk(plies, rows, own, opponent, best_moves[owner], meta)
 
 
 def _warn_of_faults(report: ReadReport) -> None:

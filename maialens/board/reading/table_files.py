@@ -25,6 +25,14 @@ Rows = Iterator[tuple[str, Sequence[str]]]
 """Each row's place in its file, and its cells as text."""
 
 
+class TypedRow(list[str]):
+    """A row of Parquet or of a data frame as text, which keeps the values that it was made from."""
+
+    def __init__(self, values: Sequence[object]) -> None:
+        super().__init__(map(_text, values))
+        self.values = values
+
+
 class Table(NamedTuple):
     header: Sequence[str]
     rows: Rows
@@ -99,12 +107,13 @@ def _without_row_names(rows: Rows, width: int, board: int) -> Rows:
         yield where, row[1:] if named else row
 
 
-def _as_text(rows: Iterable[Iterable[object]]) -> Rows:
-    def text(cell: object) -> str:
-        if isinstance(cell, list | tuple | np.ndarray):
-            return " ".join(map(str, cell))
-        if isinstance(cell, chess.Board):
-            return cell.fen(shredder=cell.chess960)
-        return cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+def _as_text(rows: Iterable[Sequence[object]]) -> Rows:
+    return ((f"row {index}", TypedRow(row)) for index, row in enumerate(rows))
 
-    return ((f"row {index}", [text(cell) for cell in row]) for index, row in enumerate(rows))
+
+def _text(cell: object) -> str:
+    if isinstance(cell, list | tuple | np.ndarray):
+        return " ".join(map(str, cell))
+    if isinstance(cell, chess.Board):
+        return cell.fen(shredder=cell.chess960)
+    return cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)

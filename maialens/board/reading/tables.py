@@ -1,8 +1,9 @@
 """What the rows of a table are: positions, or Lichess's puzzles, games or evaluations."""
 
 import re
-from collections.abc import Iterator, Mapping
-from itertools import groupby
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain, count, groupby
 
 import chess
 
@@ -13,10 +14,19 @@ from maialens.board.reading.columns import Columns, find_columns, key_of
 from maialens.board.reading.filters import GameFilter
 from maialens.board.reading.game_grouping import with_games
 from maialens.board.reading.pgn import read_game
-from maialens.board.reading.records import BAD_SYNTAX, Record, is_blank, parse_rating
-from maialens.board.reading.table_files import Table
+from maialens.board.reading.records import (
+    BAD_SYNTAX,
+    Record,
+    is_blank,
+    parse_rating,
+    without_blanks,
+)
+from maialens.board.reading.table_files import Table, TypedRow
 
 _POSITIONS_REMEMBERED = 200_000
+# `Positions` has these itself. An evaluation has several rows, so no one line or score.
+_NOT_META = ("board", "movetext", "move", "best_moves", "active_elo", "opponent_elo")
+_NOT_META_OF_EVALUATIONS = ("line", "depth", "knodes", "cp", "mate")
 
 Cells = dict[str, str]
 """A row's text by role, empty where it is blank."""
@@ -38,6 +48,9 @@ def rows_by_role(table: Table, columns: Mapping[str, int]) -> Iterator[tuple[Rec
     header = table.header
     width = max(index for index, name in enumerate(header, start=1) if name.strip())
     main = columns.get("board", columns.get("movetext", 0))
+    # In a table of games every column is a role, by its own name.
+    roles = ["movetext"] if "movetext" in columns else _NOT_META + _NOT_META_OF_EVALUATIONS
+    others = _other_columns(header, [columns[role] for role in roles if role in columns])
     for where, row in table.rows:
         # The header comes again where files were joined.
         is_header = len(row) >= width and row[main].strip(' "\ufeff') == header[main].strip()
@@ -50,7 +63,25 @@ def rows_by_role(table: Table, columns: Mapping[str, int]) -> Iterator[tuple[Rec
             yield Record(where, skipped=BAD_SYNTAX, detail=detail), {}
         else:
             cells = {role: row[index].strip() for role, index in columns.items()}
-            yield Record(where), {role: "" if is_blank(x) else x for role, x in cells.items()}
+            record = Record(where, meta=partial(_meta, others, row))
+            record.is_text = not isinstance(row, TypedRow)
+            yield record, {role: "" if is_blank(x) else x for role, x in cells.items()}
+
+
+def _other_columns(header: Sequence[str], taken: list[int]) -> dict[str, int]:
+    """By name. A name that comes again is numbered, as pandas does it."""
+    found: dict[str, int] = {}
+    for index, name in enumerate(map(str.strip, header)):
+        if name and index not in taken:
+            numbered = chain([name], (f"{name}.{n}" for n in count(1)))
+            found[next(free for free in numbered if free not in found)] = index
+    return found
+
+
+def _meta(columns: dict[str, int], row: Sequence[str]) -> Mapping[str, object]:
+    if isinstance(row, TypedRow):
+        return {name: row.values[index] for name, index in columns.items()}
+    return without_blanks({name: row[index] for name, index in columns.items()})
 
 
 def _positions(table: Table, columns: dict[str, int]) -> Iterator[Record]:
