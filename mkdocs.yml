@@ -19,6 +19,7 @@ nav:
       - tutorials/sae.md
       - tutorials/steering.md
       - tutorials/concept.md
+      - tutorials/forks.md
       - tutorials/othello.md
   - Manual:
       - models.md

@@ -5,9 +5,11 @@ import contextlib
 import html
 import io
 import logging
+import os
 import re
 import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 import griffe
@@ -16,6 +18,8 @@ import maialens
 
 log = logging.getLogger("mkdocs.maialens")
 _outputs: dict[str, str] = {}
+PUZZLES = "lichess_db_puzzle.csv.zst"
+SHARED_PUZZLES = Path(__file__).resolve().parents[2] / "shared/data/chess/puzzles.csv.zst"
 
 
 class FencedExamples(griffe.Extension):
@@ -31,7 +35,14 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
     if page.file.src_uri.startswith("tutorials/"):
         names: dict[str, Any] = {}
         start = time.perf_counter()
+        if PUZZLES in markdown and not SHARED_PUZZLES.exists():
+            # A warning fails the strict build.
+            say = log.warning if os.environ.get("CI") else log.info
+            say("%s is shown without its output: it needs %s.", page.file.src_uri, SHARED_PUZZLES)
+            return markdown
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            if PUZZLES in markdown:
+                Path(PUZZLES).symlink_to(SHARED_PUZZLES)
             markdown = re.sub(
                 r"(?ms)^```python\n(.*?)^```", lambda block: _run(block, names), markdown
             )

@@ -2,7 +2,8 @@ from . import viz
 from .analysis.ablation import ablate
 from .analysis.attribution import attribution_patch
 from .analysis.catalogue import feature_catalogue
-from .analysis.directions import Direction, mean_difference, move_direction, skill_vector
+from .analysis.corruption import corrupt
+from .analysis.directions import mean_difference, move_direction, skill_vector
 from .analysis.features import matching_concepts, promoted_moves, top_positions
 from .analysis.grid import on_square
 from .analysis.lens import logit_lens
@@ -23,8 +24,8 @@ from .analysis.skill import (
 )
 from .analysis.steering import add_feature, clamp_feature, feature_direction, scale_feature, steer
 from .analysis.sweeps import sweep
+from .analysis.tuning import fine_tune
 from .board import concepts
-from .board.concepts import label_concepts
 from .board.counterfactuals import add_piece, counterfactuals, move_piece, remove_piece
 from .board.engine import Stockfish
 from .board.evaluation_files import read_evaluations
@@ -35,10 +36,14 @@ from .board.responses import threat_responses
 from .cluster import Cluster, ray_cluster
 from .data import bundled_evaluations, bundled_games
 from .hooks import edits
+from .hooks.direction import Direction
 from .hooks.edits import Each, Edit
+from .hooks.saes import feature_names
 from .measure import metrics
 from .measure.auc import auc_result, best_features, cc_auc, roc_auc
+from .measure.labels import label_concepts
 from .measure.result import Result
+from .model.chess_model import ChessModel
 from .model.config import MaiaConfig
 from .model.maia import HookedMaia
 from .model.registry import load_model
@@ -47,6 +52,8 @@ from .sae.authors import import_authors_saes
 from .sae.collecting import collect
 from .sae.config import SAETraining
 from .sae.features import feature_activations, position_features
+from .sae.judging import board_scores, match_features
+from .sae.naming import name_features
 from .sae.saved import load_sae, save_sae
 from .sae.scoring import reconstruction, scorecard
 from .sae.store import open_store
@@ -56,6 +63,7 @@ from .verification.verdict import verify
 __all__ = [
     "LEVEL_ELOS",
     "Activations",
+    "ChessModel",
     "Classes",
     "Cluster",
     "Direction",
@@ -79,17 +87,21 @@ __all__ = [
     "attribution_patch",
     "auc_result",
     "best_features",
+    "board_scores",
     "bundled_evaluations",
     "bundled_games",
     "cc_auc",
     "clamp_feature",
     "collect",
     "concepts",
+    "corrupt",
     "counterfactuals",
     "edits",
     "feature_activations",
     "feature_catalogue",
     "feature_direction",
+    "feature_names",
+    "fine_tune",
     "fit_probe",
     "gradient_saliency",
     "import_authors_saes",
@@ -99,11 +111,13 @@ __all__ = [
     "load_sae",
     "logit_attribution",
     "logit_lens",
+    "match_features",
     "matching_concepts",
     "mean_difference",
     "metrics",
     "move_direction",
     "move_piece",
+    "name_features",
     "on_square",
     "open_store",
     "patch",

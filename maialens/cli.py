@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from maialens.cluster import Cluster, ray_cluster
+from maialens.data import SAES
 from maialens.downloads import DownloadError
 from maialens.files import printable
 
@@ -48,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     reproduce.set_defaults(run=_reproduce)
     add = reproduce.add_argument
     add("--out", default="runs/reproduce", metavar="DIR", help="default: %(default)s")
-    add("--model", default="mini", help="mini (the default), rapid, blitz, a file or a folder")
+    add("--model", default="mini", help="a Maia-2 or Maia-3: a name, a file or a folder")
     add("--evals", metavar="FILE", help="best moves in Lichess's format; else Stockfish is asked")
     add("--depth", type=int, default=8, help="Stockfish's depth; default: %(default)s")
     add("--seed", type=int, default=0, help="for the split, the SAEs and the random features")
@@ -81,7 +82,8 @@ def _parser() -> argparse.ArgumentParser:
     features.set_defaults(run=_features)
     add = features.add_argument
     add("--out", default="runs/features", metavar="DIR", help="default: %(default)s")
-    add("--sae", default="mini", metavar="DIR", help="default: the one that ships for mini")
+    add("--sae", metavar="DIR", help="default: the one that ships with the model")
+    add("--hook", metavar="NAME", help="browse the neurons or channels there, instead of an SAE")
     add("--model", default="mini", help="the SAE's model: a name, a file or a folder")
     add("--positions", type=int, default=16_000, help="how many to read; default: %(default)s")
     _add_run_options(features)
@@ -209,7 +211,12 @@ def _collect(args: argparse.Namespace) -> None:
 def _features(args: argparse.Namespace) -> None:
     import maialens as ml
 
-    model, sae = ml.load_model(args.model, args.device), ml.load_sae(args.sae, args.device)
+    model = ml.load_model(args.model, args.device)
+    if args.sae and args.hook:
+        raise ValueError("A browser shows an SAE or a hook point. Give --sae or --hook, not both.")
+    if not (args.sae or args.hook or model.name in SAES):
+        raise ValueError(f"No SAE ships with {model.name}. Name the folder of one with --sae.")
+    sae = args.hook or ml.load_sae(args.sae or model.name, args.device)
     games, options = args.games or ml.bundled_games(), _read_options(args)
     positions = ml.Positions.from_file(games, max_positions=args.positions, **options)
     named = ", ".join(printable(Path(path).name) for path in args.games) or "the bundled games"

@@ -96,6 +96,8 @@ class HookedMaia1(ChessModel[HistoryBatch, Maia1Output]):
 
     names: ClassVar[tuple[str, ...]] = tuple(released.SHA256)
     batch_type = HistoryBatch
+    reads_history = True
+    policy_layers = ("policy_hidden", "policy_head")
     default_elo = 1500
     policy_places: Tensor
 

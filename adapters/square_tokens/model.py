@@ -45,6 +45,8 @@ class SquareTransformer(ChessModel[BatchT, OutputT], HookedTransformer):
     """A subclass defines its embedding, calls `_define_blocks`, and then defines its heads."""
 
     cache_type = PostNormCache
+    reads_history = True
+    policy_layers = ("policy",)
     # An analysis keeps every stream of a chunk, and each has 64 vectors for a position.
     batch_size = 64
     hook_board: Point

@@ -9,15 +9,16 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from maialens.analysis.directions import Direction
 from maialens.analysis.grid import Grid, Groups, Over, Where
 from maialens.analysis.sweeps import Model, Scores, score_cells, tabulate
 from maialens.hooks import edits
 from maialens.hooks.contract import Batch, Inputs
+from maialens.hooks.direction import Direction
 from maialens.hooks.edits import Each, Edit, Index
 from maialens.hooks.point import Point
 from maialens.hooks.runs import Runs, each_chunk
 from maialens.measure.metrics import Metric, MetricLike
+from maialens.measure.recording import recorded
 from maialens.measure.result import Result
 
 How = Literal["zero", "mean", "resample"]
@@ -25,6 +26,7 @@ StandIns = Callable[[Runs, Point], Tensor | Each | None]
 """Gives what takes an activation's place in a chunk, where `None` is zero."""
 
 
+@recorded
 def ablate(
     model: Model,
     positions: Inputs,
@@ -78,7 +80,7 @@ def ablate(
                 return direction.remove(value, **index)
             return edits.replace(point.name, 0.0 if value is None else value, **index)
 
-        cells = ([edit(*target) for target in cell] for cell in grid.cells())
+        cells = ([edit(*target) for target in cell] for cell in grid.cells(runs.rows))
         return score_cells(runs, cells, len(grid), metric.bind(runs.clean))
 
     return tabulate(grid.call, batch, metric, grid.axes, work)

@@ -22,6 +22,7 @@ from maialens.hooks.edits import Each
 from maialens.hooks.point import Point
 from maialens.hooks.runs import Runs
 from maialens.measure.metrics import MetricLike, Score
+from maialens.measure.recording import recorded
 from maialens.measure.result import Result
 
 
@@ -56,6 +57,7 @@ class Attribution(Result):
         )
 
 
+@recorded
 def attribution_patch(
     model: Model,
     clean: Inputs,
@@ -110,12 +112,12 @@ def attribution_patch(
             )
             effects[point] = change * slope
         unedited = score(base.clean).cpu()
-        changes = grid.reduce(effects, base.batch)
+        changes = grid.reduce(effects, base)
         return {"values": changes + unedited.view(-1, *[1] * len(grid.axes)), "unedited": unedited}
 
     estimate = pair.tabulate(grid.call, metric, grid.axes, work)
     really = partial(patch, model, clean, corrupt, hook, over, metric, direction=direction)
-    return Attribution(estimate.data, really)
+    return Attribution(estimate.data, really, side=estimate.side)
 
 
 @torch.enable_grad()

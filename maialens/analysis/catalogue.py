@@ -1,39 +1,46 @@
-"""A summary of every feature of an SAE, as the feature browser shows it."""
+"""A summary of every feature of an SAE, or of other units, as the feature browser shows it."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from jaxtyping import Bool, Float, Int
+from torch import nn
 
 from maialens.analysis.ratings import ALL_LEVELS, at_elo
-from maialens.analysis.steering import scale_feature
 from maialens.analysis.sweeps import Model
-from maialens.board import concepts
+from maialens.board.concepts import (
+    NO_LONGER_ATTACKED_CONCEPTS,
+    PAPER_CONCEPTS,
+    PIECE_CONCEPTS,
+    SQUARE_CONCEPTS,
+    THREATENED_CONCEPTS,
+)
 from maialens.board.positions import Positions
 from maialens.board.ratings import LEVEL_ELOS
 from maialens.board.vocabulary import MOVES
 from maialens.display import html_of
 from maialens.files import PathLike
 from maialens.hooks.call import Call
+from maialens.hooks.direction import Direction
 from maialens.hooks.edits import Each
 from maialens.hooks.runs import Runs, by_chunk, each_chunk
-from maialens.hooks.saes import SAE
-from maialens.hooks.splice import Splice
+from maialens.hooks.saes import feature_names, reads_at
 from maialens.hooks.staged import fingerprint_of
+from maialens.hooks.units import Source, Units, strongest
 from maialens.measure.auc import roc_auc
+from maialens.measure.labels import Concepts, label_concepts, named_flags, require_labels_fit
 from maialens.memory import require_memory
 from maialens.progress import progress_bar
-from maialens.sae.features import features_in
 
-N_BOARDS, N_LISTED, N_BINS, N_FOR_LEVELS = 8, 5, 20, 1024
-_FEATURES_AT_ONCE = 256
+N_BOARDS, N_LISTED, N_BINS, N_SAMPLED = 8, 5, 20, 1024
+_FEATURES_AT_ONCE, _VALUES_BY_SQUARE = 256, 2**25
 _LEAST_EFFECT = 5e-4
-_CONCEPTS = (
-    concepts.PAPER_CONCEPTS + concepts.THREATENED_CONCEPTS + concepts.NO_LONGER_ATTACKED_CONCEPTS
-)
+_CONCEPTS = PAPER_CONCEPTS + THREATENED_CONCEPTS + NO_LONGER_ATTACKED_CONCEPTS
 _MOVE_NAMES = [move.uci() for move in MOVES]
 
 Example = tuple[str, int, float]
@@ -64,6 +71,11 @@ class FeatureSummary:
     """The moves that lose most probability, on average, when it is ablated on its top boards."""
     suppresses: list[tuple[str, float]]
     """The moves that gain most probability then, with that gain as a negative number."""
+    name: str = ""
+    """Its name in `feature_names`, if it has one."""
+    fired_on: list[str] = field(default_factory=list)
+    """For a unit on each square: the real board's square on which it is largest, in each position
+    of `top` and then of `across`."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -74,6 +86,8 @@ class Catalogue:
     """The summaries, in the order of the features."""
     made_by: dict[str, object]
     """The model, the SAE and the positions that the summaries come from."""
+    unit: str = "feature"
+    """What is summarised, such as `feature`, `neuron` or `channel`."""
 
     def save_html(self, folder: PathLike, *, games: str = "") -> Path:
         """Write the feature browser.
@@ -87,105 +101,174 @@ class Catalogue:
         """
         return html_of(self, folder, games)
 
+    def to_frame(self) -> pd.DataFrame:
+        """Returns a row for each feature: its `name`, its `density`, its best `concept` with that
+        `auc`, its `rating_dependence`, the move that it most `promotes`, and its top `fen`."""
+
+        def row(summary: FeatureSummary) -> dict[str, object]:
+            concept, auc = next(iter(summary.concepts), (None, np.nan))
+            found = {
+                "name": summary.name,
+                "density": summary.density,
+                "concept": concept,
+                "auc": auc,
+            }
+            return found | {
+                "rating_dependence": summary.rating_dependence,
+                "promotes": next((move for move, _ in summary.promotes), None),
+                "fen": next((fen for fen, *_ in summary.top), None),
+            }
+
+        return pd.DataFrame(map(row, self.features)).rename_axis(self.unit)
+
     def __repr__(self) -> str:
-        return f"Catalogue of {len(self.features):,} features. Browse it with .save_html(folder)."
+        return (
+            f"Catalogue of {len(self.features):,} {self.unit}s. Browse it with .save_html(folder)."
+        )
 
 
 @torch.no_grad()
-def feature_catalogue(model: Model, sae: SAE, positions: Positions) -> Catalogue:
-    """Summarise every feature of an SAE, as the feature browser shows it.
+def feature_catalogue(
+    model: Model, sae: Source, positions: Positions, concepts: Concepts | None = None
+) -> Catalogue:
+    """Summarise every feature of an SAE, or every other unit, as the feature browser shows it.
 
     Args:
         model: The model.
-        sae: The SAE or transcoder.
-        positions: The positions to summarise the features over.
+        sae: An SAE or a transcoder; a hook point, for its neurons, channels or heads; or a
+            `Direction`.
+        positions: The positions to summarise the units over.
+        concepts: Anything that `label_concepts` takes, to match the units with. By default the
+            paper's and those about threats, and for units on each square `SQUARE_CONCEPTS` too.
 
     Returns:
-        The summaries. Their `.save_html(folder)` writes the browser.
+        The summaries. Their `.save_html(folder)` writes the browser, and `.to_frame()` lists them.
 
     >>> len(feature_catalogue(model, sae, positions).features)
     800
     """
-    batch, n_features = model.to_tokens(positions), sae.cfg.d_sae
-    call, splice = model.new_call().with_features_of(sae)
+    batch, call = model.to_tokens(positions), model.new_call()
+    units, is_sae = Units.of(call, sae), isinstance(sae, nn.Module)
+    names, n_features = feature_names(sae) if is_sae else {}, units.size
     made_by = {
         "model": model.name,
-        "hook_name": splice.reads.name,
-        "weights": [call.fingerprint(), fingerprint_of(sae)],
+        "hook_name": reads_at(sae) if is_sae else units.point.name,
+        "weights": [call.fingerprint(), *_fingerprints(sae)],
         "positions": positions.digest,
         "n_positions": len(positions),
     }
-    require_memory(8 * len(positions) * n_features, "This catalogue", "Use fewer positions.")
+    require_memory(9 * len(positions) * n_features, "This catalogue", "Use fewer positions.")
 
     def read(runs: Runs) -> dict[str, torch.Tensor]:
-        return {"features": features_in(runs, splice).float(), "top": runs.clean.top_index}
+        found = units.read(runs, strongest)
+        return found | {"places": found["places"].byte(), "top": runs.clean.top_index}
 
-    values, top_moves = (found.cpu().numpy() for found in by_chunk(call, batch, read).values())
+    values, places, top_moves = (x.cpu().numpy() for x in by_chunk(call, batch, read).values())
     with progress_bar("Summarising features", n_features, "feature") as bar:
-        labels = concepts.label_concepts(positions, _CONCEPTS, moves=top_moves)
-        pieces = _standardised(concepts.label_concepts(positions, concepts.PIECE_CONCEPTS))
-        by_level, fens = _means_by_level(call, splice, batch), positions.fens
+        concept_names, match = _matcher(call, units, batch, concepts, top_moves)
+        pieces = _standardised(label_concepts(positions, PIECE_CONCEPTS))
+        by_level, fens = _means_by_level(call, units, batch), positions.fens
 
         def examples(rows: np.ndarray, column: np.ndarray) -> list[Example]:
             return [(fens[row], int(positions.elo[row]), _short(column[row])) for row in rows]
 
         summaries = []
         for start in range(0, n_features, _FEATURES_AT_ONCE):
-            block = values[:, start : start + _FEATURES_AT_ONCE]
+            block = values[:, (some := slice(start, start + _FEATURES_AT_ONCE))]
             ranked = (-block.T).argsort(axis=1)
-            aucs, correlations = roc_auc(block, labels), _standardised(block).T @ pieces
+            aucs, correlations = match(some, block), _standardised(block).T @ pieces
             owed = _probability_owed(
-                call, sae, batch, start, ranked[:, :N_BOARDS], (block > 0).sum(0)
+                call, units, batch, start, ranked[:, :N_BOARDS], (block > 0).sum(0)
             )
             for i, column in enumerate(block.T):
                 active = ranked[i, : (column > 0).sum()]
                 quantiles = np.unique(np.linspace(0, len(active), N_BOARDS + 2).astype(int)[1:-1])
-                counts, _ = np.histogram(column[active], N_BINS, (0, column.max()))
+                top, across = active[:N_BOARDS], active[quantiles[quantiles < len(active)]]
+                fired_on = places[[*top, *across], start + i]
+                counts, _ = np.histogram(column[active], N_BINS, (0, max(column.max(), 0)))
                 gained = _largest(-owed[i], _MOVE_NAMES, above=_LEAST_EFFECT)
                 summaries.append(
                     FeatureSummary(
                         density=_short(len(active) / len(column)),
-                        top=examples(active[:N_BOARDS], column),
-                        across=examples(active[quantiles[quantiles < len(active)]], column),
+                        top=examples(top, column),
+                        across=examples(across, column),
                         histogram=counts.tolist(),
                         by_level=list(map(_short, by_level[:, start + i])),
                         rating_dependence=_relative_change(by_level[:, start + i]),
-                        concepts=_largest(aucs[i], _CONCEPTS, above=0.5),
+                        concepts=_largest(aucs[i], concept_names, above=0.5),
                         squares=_strongest_pieces(correlations[i].reshape(12, 64)),
                         promotes=_largest(owed[i], _MOVE_NAMES, above=_LEAST_EFFECT),
                         suppresses=[(move, -p) for move, p in gained],
+                        name=str(names.get(start + i, "")),
+                        fired_on=[units.squares[place] for place in fired_on if units.squares],
                     )
                 )
             bar.update(block.shape[1])
-    return Catalogue(summaries, made_by)
+    return Catalogue(summaries, made_by, units.axis.replace("d_model", "dimension"))
 
 
-def _means_by_level(call: Call, splice: Splice, batch: Any) -> Float[np.ndarray, "level feature"]:
+def _fingerprints(sae: Source) -> list[str]:
+    if isinstance(sae, Direction):
+        return [fingerprint_of(nn.ParameterList([sae.vector]))]
+    return [fingerprint_of(sae)] if isinstance(sae, nn.Module) else []
+
+
+def _matcher(
+    call: Call, units: Units, batch: Any, concepts: Concepts | None, top_moves: np.ndarray
+) -> tuple[list[str], Callable[[slice, np.ndarray], Float[np.ndarray, "unit concept"]]]:
+    """The concepts' names, and a function from some units and their values to their AUCs."""
+    usual = [_CONCEPTS, SQUARE_CONCEPTS] if units.squares else [_CONCEPTS]
+    names, of_positions, of_squares = [], [], []
+    for group in usual if concepts is None else [concepts]:
+        own, flags = named_flags(batch, group, top_moves)
+        names += own
+        if flags.ndim == 2:
+            of_positions.append(flags)
+            continue
+        require_labels_fit(flags.shape[1], units.places, units.point, batch)
+        rows = _sample(batch, min(N_SAMPLED, max(_VALUES_BY_SQUARE // (64 * units.size), 64)))
+        values = by_chunk(call, batch[rows], lambda runs: units.read(runs, torch.Tensor.cpu))
+        of_squares.append((values.numpy(), flags[rows]))
+
+    def match(some: slice, values: np.ndarray) -> np.ndarray:
+        aucs = [roc_auc(values, flags) for flags in of_positions]
+        return np.hstack(aucs + [roc_auc(x[..., some], flags) for x, flags in of_squares])
+
+    return names, match
+
+
+def _sample(batch: Any, size: int) -> Int[np.ndarray, " row"]:
     # At random: every second position would be of one colour.
-    sample = batch[np.sort(np.random.default_rng(0).permutation(len(batch))[:N_FOR_LEVELS])]
-    sums = np.zeros((len(ALL_LEVELS), splice.sae.cfg.d_sae))
+    return np.sort(np.random.default_rng(0).permutation(len(batch))[:size])
+
+
+def _means_by_level(call: Call, units: Units, batch: Any) -> Float[np.ndarray, "level feature"]:
+    sample = batch[_sample(batch, N_SAMPLED)]
+    sums = np.zeros((len(ALL_LEVELS), units.size))
     for runs in each_chunk(call, sample):
         by_level = (at_elo(runs, elo) for elo in LEVEL_ELOS) if call.model.takes_ratings else [runs]
-        sums += [features_in(rerated, splice).sum(0).tolist() for rerated in by_level]
+        sums += [units.read(rerated, lambda x: x.amax(1)).sum(0).tolist() for rerated in by_level]
     return sums / len(sample)
 
 
 def _probability_owed(
     call: Call,
-    sae: SAE,
+    units: Units,
     batch: Any,
     first: int,
     top_rows: Int[np.ndarray, "feature board"],
     n_active: Int[np.ndarray, " feature"],
 ) -> Float[np.ndarray, "feature move"]:
     n_features, n_boards = top_rows.shape
-    ablation = scale_feature(sae, Each(np.arange(first, first + n_features).repeat(n_boards)), 0)
+    ablation = units.ablation(Each(np.arange(first, first + n_features).repeat(n_boards)))
 
     def work(runs: Runs) -> torch.Tensor:
         return runs.clean.probs - runs.run(ablation.for_rows(runs.rows, runs.n_rows)).probs
 
-    owed = by_chunk(call, batch[top_rows.ravel()], work).view(n_features, n_boards, -1).sum(1)
-    return owed.cpu().numpy() / n_active.clip(1, n_boards)[:, None]
+    owed = by_chunk(call, batch[top_rows.ravel()], work).view(n_features, n_boards, -1).cpu()
+    # A unit that can be negative would count on boards on which it is not active.
+    owed = owed.numpy() * (np.arange(n_boards) < n_active[:, None])[..., None]
+    return owed.sum(1) / n_active.clip(1, n_boards)[:, None]
 
 
 def _standardised(
@@ -205,7 +288,7 @@ def _strongest_pieces(correlations: Float[np.ndarray, "12 64"]) -> list[tuple[st
 def _relative_change(means: Float[np.ndarray, " level"]) -> float:
     centred = np.array(ALL_LEVELS) - np.mean(ALL_LEVELS)
     slope = centred @ means / (centred @ centred)
-    return round(float(ALL_LEVELS[-1] * slope / means.mean()), 3) if means.any() else 0.0
+    return round(float(ALL_LEVELS[-1] * slope / abs(means.mean())), 3) if means.mean() else 0.0
 
 
 def _largest(values: np.ndarray, names: Any, above: float) -> list[tuple[str, float]]:

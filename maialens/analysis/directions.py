@@ -1,7 +1,6 @@
-"""Directions in activation space, and ways to find them."""
+"""Ways to find a direction in activation space."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import chess
 import torch
@@ -12,73 +11,20 @@ from maialens.analysis.ratings import rated_batch
 from maialens.analysis.sweeps import Model
 from maialens.board.ratings import Ratings
 from maialens.board.vocabulary import FROM_SQUARE
-from maialens.hooks import edits
 from maialens.hooks.contract import Batch, Inputs
-from maialens.hooks.edits import Amount, Each, Edit, Index
+from maialens.hooks.direction import Direction
 from maialens.hooks.names import HookName
 from maialens.hooks.point import Point
 from maialens.hooks.runs import each_chunk
-from maialens.measure.arrays import ArrayLike, as_flags
+from maialens.measure.arrays import ArrayLike
+from maialens.measure.labels import Rule, named_flags, require_labels_fit
 from maialens.model.chess_model import ChessModel
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Direction:
-    """A vector at a hook point, which can be added to the activation there or removed from it.
-
-    >>> Direction("hook_pooled", torch.ones(400)).unit.add(2.0)
-    Edit('hook_pooled')
-    """
-
-    hook_name: HookName
-    """The hook point."""
-    vector: Float[Tensor, "*place width"]
-    """One vector for every token or square, or one for each of them, from the mover's side."""
-    fingerprint: str | None = None
-    """The fingerprint of the model in which it was found. Any other model then refuses it."""
-
-    @property
-    def unit(self) -> Self:
-        """The same direction, with length 1."""
-        if not (length := self.vector.norm()) > 0:
-            raise ValueError("This vector has length 0, so it has no direction.")
-        return replace(self, vector=self.vector / length)
-
-    def add(self, amount: Amount = 1.0, **index: Index) -> Edit:
-        """Make the edit that adds this vector.
-
-        Args:
-            amount: How many times to add it: one number, or `Each(numbers)`.
-            **index: Where to add it, such as `token=0` or `square="e4"`. By default everywhere.
-
-        Returns:
-            The edit.
-        """
-        edit = edits.add(self.hook_name, self.vector, amount, **index)
-        return replace(edit, fingerprint=self.fingerprint)
-
-    def remove(self, onto: Tensor | Each | None = None, **index: Index) -> Edit:
-        """Make the edit that removes the activation's component along this vector.
-
-        Args:
-            onto: An activation, or `Each(activations)`, whose component takes its place.
-            **index: Where to remove it, such as `token=0` or `square="e4"`. By default everywhere.
-
-        Returns:
-            The edit.
-        """
-        edit = edits.project(self.hook_name, self.vector, onto, **index)
-        return replace(edit, fingerprint=self.fingerprint)
-
-    def __repr__(self) -> str:
-        shape, length = tuple(self.vector.shape), self.vector.norm()
-        return f"Direction({self.hook_name!r}, shape {shape}, length {length:.3g})"
 
 
 def mean_difference(
     model: Model,
     positions: Inputs,
-    labels: ArrayLike,
+    labels: ArrayLike | str | Rule,
     hook: HookName | None = None,
     *,
     pooled: bool | None = None,
@@ -88,7 +34,8 @@ def mean_difference(
     Args:
         model: The model.
         positions: The positions to average over.
-        labels: A flag for each position.
+        labels: A concept as `label_concepts` takes it, or its flags. With a flag for each square,
+            the means are over squares, and give one vector that serves on any of them.
         hook: The hook point. By default, the last residual stream.
         pooled: Whether to average over tokens or squares. By default tokens are averaged, and
             squares are not.
@@ -100,17 +47,20 @@ def mean_difference(
     (400,)
     """
     batch, point = model.to_tokens(positions), model.point(hook or model.residual_streams[-1])
-    flags = torch.tensor(as_flags(labels, "labels")).flatten()
-    if len(flags) != len(batch):
-        raise ValueError(
-            f"There are {len(flags)} labels for {len(batch)} positions. Give one each."
-        )
+    flags = torch.from_numpy(named_flags(batch, {"The concept": labels})[1][..., 0])
+    if flags.ndim > 1:
+        if batch.is_padded:
+            raise ValueError("These inputs differ in length. Cut them to one, to label each token.")
+        require_labels_fit(flags.shape[1], point.place_axes, point, batch)
     if flags.all() or not flags.any():
         raise ValueError("The labels are all the same, so there are no two means to compare.")
     weights, total = torch.where(flags, 1 / flags.sum().double(), -1 / (~flags).sum().double()), 0
     for runs in each_chunk(model.new_call(), batch):
-        vectors = vectors_of(runs.activation(point), point, runs.batch, pooled)
-        total = total + torch.tensordot(weights[runs.rows], vectors.cpu().double(), dims=1)
+        if flags.ndim > 1:
+            vectors = vectors_by_place(runs.activation(point), point, runs.batch)
+        else:
+            vectors = vectors_of(runs.activation(point), point, runs.batch, pooled)
+        total = total + torch.tensordot(weights[runs.rows], vectors.cpu().double(), flags.ndim)
     return _found(model, point, total)
 
 
@@ -188,6 +138,14 @@ def vectors_of(
     if pooled is None and present is not None:
         return vectors[torch.arange(len(vectors)), present.sum(1) - 1]
     return vectors
+
+
+def vectors_by_place(
+    activation: Tensor, point: Point, batch: Batch
+) -> Float[Tensor, "position place width"]:
+    """The vector at each token, or at each square in the order of the real board."""
+    on_board = batch.on_real_board(activation, point).reshape(activation.shape)
+    return point.to_vectors(on_board, pooled=False).flatten(1, -2)
 
 
 def _found(model: Model, point: Point, vector: Any) -> Direction:

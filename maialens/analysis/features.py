@@ -1,4 +1,4 @@
-"""What an SAE feature means: where it fires, what it does, and which concepts it matches."""
+"""What a feature or another unit means: where it fires, what it does, and what it matches."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,93 +8,117 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from maialens.analysis.steering import scale_feature
 from maialens.analysis.sweeps import Model
-from maialens.board.concepts import PAPER_CONCEPTS, THREATENED_CONCEPTS, label_concepts
+from maialens.board.concepts import PAPER_CONCEPTS, SQUARE_CONCEPTS, THREATENED_CONCEPTS
 from maialens.board.positions import Positions
 from maialens.board.vocabulary import MOVES
+from maialens.display import html_of
 from maialens.hooks.contract import Inputs, Sample
 from maialens.hooks.runs import Runs, by_chunk
-from maialens.hooks.saes import SAE
+from maialens.hooks.units import Source, Units, one_unit, strongest, unit_indices
 from maialens.measure.auc import auc_result
+from maialens.measure.labels import Concepts, named_flags, require_labels_fit
+from maialens.measure.recording import recorded
 from maialens.measure.result import Result
 from maialens.progress import progress_bar
-from maialens.sae.features import feature_activations, feature_indices
+from maialens.sae.features import feature_activations
 
 _ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True, eq=False)
 class TopPositions:
-    """The positions that activate one feature most."""
+    """The positions that activate one unit most."""
 
     positions: Positions
-    """The positions, strongest first. The feature is active in all of them."""
+    """The positions, strongest first. The unit is above 0 in all of them."""
     activations: Float[np.ndarray, " position"]
-    """The feature's activation in each."""
+    """The unit's activation in each."""
+    squares: list[str] | None = None
+    """For a unit with a value on each square, the real board's square on which it is largest."""
+
+    def _repr_html_(self) -> str:
+        return html_of(self)
 
 
 def top_positions(
     model: Model,
-    sae: SAE,
+    sae: Source,
     positions: Positions | Iterable[Positions],
-    features: Sequence[int] | None = None,
+    features: Sequence[int | str] | None = None,
     *,
     k: int = 10,
 ) -> dict[int, TopPositions]:
-    """Find the positions that activate each feature most.
+    """Find the positions that activate each feature, or each other unit, most.
 
     Args:
         model: The model.
-        sae: The SAE or transcoder.
+        sae: An SAE or a transcoder; a hook point, for its neurons, channels or heads; or a
+            `Direction`, which is unit 0.
         positions: The positions to search, or a stream of them. Memory stays flat either way.
-        features: The features' indices. By default all.
-        k: The most positions to keep for each feature.
+        features: The units' indices. By default all.
+        k: The most positions to keep for each unit.
 
     Returns:
-        For each feature, its `positions` and its `activations` in them.
+        For each unit, its `positions`, its `activations` in them, and its `squares` if it has any.
 
     >>> len(top_positions(model, sae, positions, [434], k=3)[434].positions) <= 3
     True
+    >>> len(top_positions(model, "cnn.hook_stem", positions, [5], k=3)[5].squares)
+    3
     """
-    chosen = feature_indices(sae, range(sae.cfg.d_sae) if features is None else features)
+    call = model.new_call()
+    units = Units.of(call, sae)
+    chosen = unit_indices(sae, range(units.size) if features is None else features, units.size)
     best, kept = torch.empty(0, len(chosen)), None
-    rows = torch.empty(0, len(chosen), dtype=torch.long)
+    rows = places = torch.empty(0, len(chosen), dtype=torch.long)
     chunks, total = (
         ([positions], len(positions)) if isinstance(positions, Positions) else (positions, None)
     )
     if isinstance(positions, Sample) and not isinstance(positions, Positions):
         raise TypeError("top_positions takes chess Positions. Rank feature_activations instead.")
+
+    def read(runs: Runs) -> dict[str, Tensor]:
+        return units.read(runs, lambda values: strongest(values[..., chosen]))
+
     with progress_bar("Finding top positions", total, "position") as bar:
         for part in (part for chunk in chunks for part in chunk.batches(_ROWS_AT_ONCE)):
             pool = Positions.concat([part] if kept is None else [kept, part])
+            found = by_chunk(call, model.to_tokens(part), read)
             new_rows = torch.arange(len(pool) - len(part), len(pool))[:, None].expand(
                 -1, len(chosen)
             )
-            values = torch.cat([best, feature_activations(model, sae, part, chosen).float().cpu()])
+            values = torch.cat([best, found["values"]])
             best, order = values.topk(min(k, len(values)), dim=0)
+            places = torch.cat([places, found["places"]]).gather(0, order)
             needed, rows = torch.cat([rows, new_rows]).gather(0, order).unique(return_inverse=True)
             kept = pool[needed]
             bar.update(len(part))
     if kept is None:
         raise ValueError("There are no positions to search.")
-    return {
-        feature: TopPositions(kept[where[values > 0]], values[values > 0].numpy())
-        for feature, where, values in zip(chosen.tolist(), rows.T, best.T, strict=True)
-    }
+
+    def top_of(column: int) -> TopPositions:
+        active = best[:, column] > 0
+        squares = [units.squares[i] for i in places[active, column]] if units.squares else None
+        return TopPositions(kept[rows[active, column]], best[active, column].numpy(), squares)
+
+    return {feature: top_of(column) for column, feature in enumerate(chosen.tolist())}
 
 
-def promoted_moves(model: Model, sae: SAE, feature: int, positions: Inputs) -> Result:
-    """Measure how much probability each move owes to a feature: with it, less without it.
+@recorded
+def promoted_moves(
+    model: Model, sae: Source, feature: int | str | None, positions: Inputs
+) -> Result:
+    """Measure how much probability each move owes to a unit: with it, less with it set to zero.
 
     Args:
         model: The model.
-        sae: The SAE or transcoder.
-        feature: The feature's index.
+        sae: An SAE, or other units, as for `top_positions`.
+        feature: The unit's index, a feature's name, or `None` for a direction.
         positions: The positions to run, such as those from `top_positions`.
 
     Returns:
-        The probability by `move`, defined where the feature is active and the move is legal. To
+        The probability by `move`, defined where the unit is above 0 and the move is legal. To
         compare across positions, moves are named **from the mover's side**, like concepts:
         Black's e7e5 is `e2e4`.
 
@@ -102,14 +126,16 @@ def promoted_moves(model: Model, sae: SAE, feature: int, positions: Inputs) -> R
     >>> promoted_moves(model, sae, strongest, positions).axes
     ('move',)
     """
-    call, _ = model.new_call().with_features_of(sae)
-    batch, ablation = model.to_tokens(positions), scale_feature(sae, _one(sae, feature), 0)
-    is_active = feature_activations(model, sae, batch, [feature]).to(model.device) > 0
+    call, batch = model.new_call(), model.to_tokens(positions)
+    units = Units.of(call, sae)
+    index = one_unit(sae, feature, units.size)
+    is_active = feature_activations(model, sae, batch, [index]).to(model.device) > 0
     if not is_active.any():
         raise ValueError(
-            f"Feature {feature} is active in none of these positions. Try top_positions."
+            f"{units.axis.capitalize()} {index} is active in none of these positions. "
+            "Try top_positions."
         )
-    seen = (is_active & batch.legal).any(0)
+    seen, ablation = (is_active & batch.legal).any(0), units.ablation(index)
 
     def work(runs: Runs) -> Tensor:
         owed = runs.clean.probs - runs.run(ablation).probs
@@ -119,21 +145,25 @@ def promoted_moves(model: Model, sae: SAE, feature: int, positions: Inputs) -> R
     return Result.of("probability owed", by_chunk(call, batch, work), batch, {"move": names})
 
 
+@recorded
 def matching_concepts(
     model: Model,
-    sae: SAE,
-    feature: int,
+    sae: Source,
+    feature: int | str | None,
     positions: Positions,
-    concepts: Sequence[str] = PAPER_CONCEPTS + THREATENED_CONCEPTS,
+    concepts: Concepts | None = None,
 ) -> Result:
-    """Score how well one feature tells each of some concepts.
+    """Score how well one unit tells each of some concepts.
 
     Args:
         model: The model.
-        sae: The SAE or transcoder.
-        feature: The feature's index.
+        sae: An SAE, or other units, as for `top_positions`.
+        feature: The unit's index, a feature's name, or `None` for a direction.
         positions: The positions to score on.
-        concepts: Names for `label_concepts`. By default the paper's, and a threat on each square.
+        concepts: Anything that `label_concepts` takes. Concepts of a square are matched with the
+            unit's value on that square, and others with its largest value in the position. By
+            default `SQUARE_CONCEPTS` for a unit that has a value on each square, and otherwise the
+            paper's concepts with a threat on each square.
 
     Returns:
         The AUC by `concept`. It is undefined for a concept with too few examples.
@@ -141,11 +171,15 @@ def matching_concepts(
     >>> matching_concepts(model, sae, 434, positions).axes
     ('concept',)
     """
-    values = feature_activations(model, sae, positions, [_one(sae, feature)])
-    return auc_result(values, label_concepts(positions, concepts), positions, concepts)
+    units, batch = Units.of(model.new_call(), sae), model.to_tokens(positions)
+    index = one_unit(sae, feature, units.size)
+    names, flags = named_flags(batch, usual_concepts(units) if concepts is None else concepts)
+    if flags.ndim == 2:
+        return auc_result(feature_activations(model, sae, batch, [index]), flags, batch, names)
+    require_labels_fit(flags.shape[1], units.places, units.point, batch)
+    values = feature_activations(model, sae, batch, [index], by_place=True).cpu()
+    return auc_result(values.nan_to_num(), flags, batch, names, among=~values.isnan())
 
 
-def _one(sae: SAE, feature: int) -> int:
-    if len(indices := feature_indices(sae, feature)) != 1:
-        raise ValueError(f"This takes one feature, not {len(indices)}.")
-    return int(indices)
+def usual_concepts(units: Units) -> tuple[str, ...]:
+    return SQUARE_CONCEPTS if units.squares else PAPER_CONCEPTS + THREATENED_CONCEPTS

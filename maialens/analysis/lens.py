@@ -7,9 +7,11 @@ from maialens.hooks.contract import Inputs
 from maialens.hooks.runs import Runs
 from maialens.measure import metrics
 from maialens.measure.metrics import Metric, MetricLike
+from maialens.measure.recording import recorded
 from maialens.measure.result import Result
 
 
+@recorded
 def logit_lens(model: Model, positions: Inputs, metric: MetricLike = None) -> Result:
     """Score the output that each residual stream would give if it were the last.
 
@@ -31,6 +33,8 @@ def logit_lens(model: Model, positions: Inputs, metric: MetricLike = None) -> Re
     tail = slice(call.stage_of(last, batch), None)
 
     def work(runs: Runs, metric: Metric) -> Scores:
+        if runs.call.watch:
+            raise ValueError("The logit lens scores outputs. Use a metric of moves, or the value.")
         score, reading_out = metric.bind(runs.clean), runs.call.without_anything_at(last)
         streams = (runs.activation(call.point(name)) for name in names)
         scores = [score(reading_out.run(runs.batch, tail, stream)) for stream in streams]

@@ -20,12 +20,14 @@ from maialens.hooks.point import Point
 from maialens.hooks.runs import Runs, by_chunk
 from maialens.hooks.saes import SAE, decoder_rows
 from maialens.hooks.splice import Splice
+from maialens.measure.recording import recorded
 from maialens.measure.result import Result
 
 _KIND_OF_UNIT = {"head": "result", "neuron": "post"}
 _SUM_OF_UNITS = {"head": "attn_out", "neuron": "mlp_out"}
 
 
+@recorded
 def logit_attribution(
     model: Model,
     positions: Inputs,
@@ -87,7 +89,7 @@ def logit_attribution(
         direction, bias = cache.logit_direction(move, other)
         logit = (cache.final_stream * direction).flatten(1).sum(1) + bias
         _check_linear(runs.clean.policy_logits, move, other, logit)
-        parts = grid.reduce({p: found[p] * direction_at(p) for p in grid.points}, runs.batch)
+        parts = grid.reduce({p: found[p] * direction_at(p) for p in grid.points}, runs)
         if by != "component":
             _check_parts_arrive(runs, by)
             return parts

@@ -15,6 +15,7 @@ from maialens.hooks.contract import Batch, Inputs
 from maialens.hooks.edits import Each
 from maialens.hooks.runs import Runs
 from maialens.measure.metrics import Metric, MetricLike, Score
+from maialens.measure.recording import recorded
 from maialens.measure.result import Axes, Result
 
 PatchDirection = Literal["denoise", "noise"]
@@ -69,13 +70,14 @@ class Pair:
             taken = lru_cache(2)(source.to_patch)
             cells = (
                 [edits.replace(point.name, Each(taken(point)), **index) for point, index in cell]
-                for cell in grid.cells()
+                for cell in grid.cells(base.rows)
             )
             return score_cells(base, cells, len(grid), score)
 
         return self.tabulate(grid.call, metric, grid.axes, work)
 
 
+@recorded
 def patch(
     model: Model,
     clean: Inputs,
@@ -93,11 +95,13 @@ def patch(
         model: The model.
         clean: The positions in which the behaviour appears.
         corrupt: For each of them, a position in which it does not.
-        hook: Which activations: a kind such as `"z"` or `"cnn"`, a hook point, a list of them, or
-            an SAE. By default every head's `z`, or in a model without heads the CNN's blocks.
+        hook: Which activations: a kind such as `"z"` or `"cnn"`, a hook point, an SAE, or a
+            list of hook points or SAEs. By default every head's `z`, or in a model without heads
+            the CNN's blocks.
         over: The axes that get a cell for each label, or a mapping to the labels wanted. By
             default the heads, neurons or features, and else the squares or tokens. For an SAE,
-            `{"feature": [..., "error"]}` adds a cell for its error term.
+            `{"feature": [..., "error"]}` adds a cell for its error term. With
+            `{"square": {"king": squares}}`, a cell is another square in each position.
         metric: What to measure. By default, the log-odds of the clean run's top move.
         direction: `"denoise"` patches from clean into corrupt, and `"noise"` the other way.
         groups: Patch these sets of cells instead, each all at once: `{"top": result.top(3)}`.
@@ -113,6 +117,7 @@ def patch(
     return pair.patch(Grid(model.new_call(), pair.clean, hook, over, groups), metric)
 
 
+@recorded
 def patch_ratings(
     model: Model,
     positions: Inputs,

@@ -6,88 +6,128 @@
 """
 
 import math
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import product
-from typing import Literal
+from typing import Any, Literal
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from maialens.analysis.patching import Pair, PatchDirection
 from maialens.analysis.sweeps import Model, Scores, score_cells
 from maialens.hooks import edits
+from maialens.hooks.call import Call
 from maialens.hooks.contract import Inputs
 from maialens.hooks.edits import Each, Edit
+from maialens.hooks.names import HookName
 from maialens.hooks.point import Point
 from maialens.hooks.runs import Runs
+from maialens.hooks.saes import SAE
+from maialens.hooks.units import unit_indices
 from maialens.measure.metrics import MetricLike, Score
+from maialens.measure.recording import recorded
 from maialens.measure.result import Result
 
 _RECEIVERS = ("q", "k", "v", "qkv")
+_Receiver = tuple[Sequence[HookName], dict[str, int]]
+"""The hook points at which a path ends, and the part of them that it reaches."""
 
 
+@recorded
 def path_patch(
     model: Model,
     clean: Inputs,
     corrupt: Inputs,
-    to: Literal["output", "q", "k", "v", "qkv"] = "output",
+    to: Literal["output", "q", "k", "v", "qkv", "mlp"] | SAE = "output",
     metric: MetricLike = None,
     *,
+    features: Sequence[int | str] | None = None,
     direction: PatchDirection = "denoise",
     through_mlps: bool = False,
 ) -> Result:
-    """Patch the path from each head to the output, or to the inputs of each later head.
+    """Patch the path from each head to the output, to later heads or MLPs, or to features.
 
     Args:
         model: The model.
         clean: The positions in which the behaviour appears.
         corrupt: For each of them, a position in which it does not.
-        to: The receiver: the `"output"`, or the queries, keys or values of each later head.
+        to: The receiver: the `"output"`; the queries, keys or values of each later head; each
+            later `"mlp"`; or an SAE, for each of its features.
         metric: What to measure. By default, the log-odds of the clean run's top move.
+        features: For an SAE, the features that receive. By default all.
         direction: `"denoise"` patches from clean into corrupt, and `"noise"` the other way.
         through_mlps: Count paths by way of MLPs too, as Wang et al. do. By default MLPs are held
             as they were.
 
     Returns:
-        The metric by the sender's `layer` and `head`, and for heads as receivers by `to_layer` and
-        `to_head`. A pair with no path between them has the unedited score.
+        The metric by the sender's `layer` and `head`, and by the receiver's `to_layer`, `to_head`
+        or `feature`. A pair with no path between them has the unedited score.
 
     >>> path_patch(model, positions[:2].with_elo(2000), positions[:2].with_elo(1000)).axes
     ('layer', 'head')
     """
-    if to != "output" and to not in _RECEIVERS:
-        raise ValueError(f"to={to!r} is not 'output' or one of {', '.join(_RECEIVERS)}.")
     call, pair = model.new_call(), Pair(model.to_tokens(clean), model.to_tokens(corrupt), direction)
     layers = range(max(1, model.cfg.n_layers))
     held_kinds = ["z"] if through_mlps else ["z", "mlp_out"]
     held_points = call.select([(kind, layer) for kind in held_kinds for layer in layers])
-    axes = {"layer": layers, "head": range(model.cfg.n_heads)}
-    if to != "output":
-        axes |= {"layer": layers[:-1], "to_layer": layers[1:], "to_head": axes["head"]}
+    axes: dict[str, Sequence[int]] = {"layer": layers, "head": range(model.cfg.n_heads)}
+    call, receiver_axes, receivers_of = _receivers(call, to, features)
+    if "to_head" in receiver_axes:
+        axes["layer"] = layers[:-1]
+    axes |= receiver_axes
+    # An SAE reads its hook point after any hold there.
+    hosts = {splice.features: splice.reads for splice in call.splices}
 
     def work(base: Runs, source: Runs, score: Score) -> Scores:
         held, sent = base.activations(held_points, before_saes=True), lru_cache(1)(source.to_patch)
 
         @lru_cache(1)
         def received(layer: int, head: int, *receivers: Point) -> dict[Point, Tensor]:
-            sender = call.point(("z", layer))
-            later = [point for point in held if call.order(point) > call.order(sender)]
-            holds = [edits.replace(point.name, Each(held[point])) for point in later]
+            sender, end = (
+                call.point(("z", layer)),
+                call.order(hosts.get(receivers[0], receivers[0])),
+            )
+            if call.order(sender) > end:
+                return {}
+            between = [point for point in held if call.order(sender) < call.order(point) < end]
+            holds = [edits.replace(point.name, Each(held[point])) for point in between]
             sending = edits.replace(sender.name, Each(sent(sender)), head=head)
             return base.activations(receivers, [sending, *holds], before_saes=True)
 
-        def path(
-            layer: int, head: int, to_layer: int | None = None, to_head: int = 0
-        ) -> list[Edit]:
-            if to_layer is None:
-                receivers, index = [call.point(model.residual_streams[-1])], {}
-            elif to_layer > layer:
-                receivers, index = [call.point((kind, to_layer)) for kind in to], {"head": to_head}
-            else:
-                return []
-            arrived = received(layer, head, *receivers).items()
+        def path(layer: int, head: int, *receiver: int) -> list[Edit]:
+            names, index = receivers_of(*receiver)
+            arrived = received(layer, head, *map(call.point, names)).items()
             return [edits.replace(point.name, Each(value), **index) for point, value in arrived]
 
         cells = (path(*cell) for cell in product(*axes.values()))
         return score_cells(base, cells, math.prod(map(len, axes.values())), score)
 
     return pair.tabulate(call, metric, axes, work)
+
+
+def _receivers(
+    call: Call, to: Any, features: Sequence[int | str] | None
+) -> tuple[Call, dict[str, Sequence[int]], Callable[..., _Receiver]]:
+    """The call with any SAE, the receivers' axes, and a function from labels to a receiver."""
+    cfg = call.model.cfg
+    if isinstance(to, nn.Module):
+        call, splice = call.with_features_of(to)
+        chosen = unit_indices(
+            to, range(splice.features.width) if features is None else features
+        ).tolist()
+        return call, {"feature": chosen}, lambda f: ([splice.features.name], {"feature": f})
+    if features is not None:
+        raise ValueError("features= is for an SAE as the receiver. Pass that SAE as to=.")
+    if to == "output":
+        return call, {}, lambda: (call.model.residual_streams[-1:], {})
+    if to == "mlp":
+        return call, {"to_layer": range(cfg.n_layers)}, lambda layer: ([("mlp_in", layer)], {})
+    if to not in _RECEIVERS:
+        raise ValueError(
+            f"to={to!r} is not 'output', 'mlp', an SAE or one of {', '.join(_RECEIVERS)}."
+        )
+    axes: dict[str, Sequence[int]] = {
+        "to_layer": range(1, cfg.n_layers),
+        "to_head": range(cfg.n_heads),
+    }
+    return call, axes, lambda layer, head: ([(kind, layer) for kind in to], {"head": head})

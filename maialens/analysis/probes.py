@@ -4,31 +4,34 @@ A concept is a flag, or one of several classes, for each position or for each of
 squares. Flags are treated as two classes, and also get an AUC and a control.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int, Shaped
 from torch import Tensor, nn
 
-from maialens.analysis.directions import Direction, vectors_of
+from maialens.analysis.directions import vectors_by_place, vectors_of
 from maialens.analysis.probe_fitting import ProbeTraining, fit_probe
 from maialens.analysis.ratings import ALL_LEVELS, elo_of, rated_batch
 from maialens.analysis.sweeps import Model
-from maialens.board.concepts import label_concepts
 from maialens.board.splits import split_by_game
 from maialens.hooks.cache import Cache
+from maialens.hooks.call import Call
 from maialens.hooks.contract import Batch, Inputs, Joiner
+from maialens.hooks.direction import Direction
 from maialens.hooks.edits import Each, Edit
 from maialens.hooks.names import HookName
 from maialens.hooks.point import Point
-from maialens.hooks.runs import each_chunk
-from maialens.measure.arrays import ArrayLike, as_array, as_flags
+from maialens.hooks.runs import Runs, by_chunk, each_chunk
+from maialens.hooks.units import Units
+from maialens.measure.arrays import as_array
 from maialens.measure.auc import auc_result, has_enough
+from maialens.measure.labels import Concepts, named_flags
+from maialens.measure.recording import recorded
 from maialens.measure.result import Result
 
 _FLAGS = ("false", "true")
@@ -49,10 +52,6 @@ class Classes:
     """The concepts' names."""
     names: Sequence[str]
     """The classes' names."""
-
-
-Concepts: TypeAlias = str | Sequence[str] | Mapping[str, ArrayLike] | pd.DataFrame | Classes
-"""Names for `label_concepts`; your own names, each with its flags; or `Classes`."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,6 +76,8 @@ class Probe:
     """The accuracy by `concept`, and by `token` or `square` if the labels are."""
     _auc: Result | None
     _vector_shape: tuple[int, ...]
+    _pooled: bool | None
+    _by_place: bool
 
     @property
     def auc(self) -> Result:
@@ -111,15 +112,71 @@ class Probe:
         Returns:
             The direction, of unit length.
         """
-        directions, concepts = self.directions, list(self.concepts)
+        directions, (row, column) = self.directions, self._index_of(concept, name)
+        vector = directions[row, column].view(self._vector_shape)
+        return Direction(self.hook_name, vector, self.fingerprint)
+
+    @recorded
+    def predict(self, model: Model, positions: Inputs) -> Result:
+        """Run the model on some positions, and apply the probe.
+
+        Args:
+            model: The model that the probe was trained on.
+            positions: The positions to run.
+
+        Returns:
+            The probability by `concept` that a flag is true, or for classes by `concept` and
+            `class`. A probe that reads each token or square has that axis first.
+        """
+        call, batch = model.new_call(), model.to_tokens(positions)
+        units = self._units(
+            call, lambda logits: logits.softmax(-2).mT, len(self.names) * len(self.concepts)
+        )
+
+        def work(runs: Runs) -> Tensor:
+            return units.read(runs, lambda values: values.where(~values.isneginf(), torch.nan))
+
+        axes = {name: axis.labels(batch.n_tokens) for name, axis in units.places.items()}
+        axes |= {"concept": list(self.concepts), "class": list(self.names)}
+        values = by_chunk(call, batch, work).view(len(batch), *map(len, axes.values()))
+        if self._auc is not None:
+            values, _ = values[..., 1], axes.pop("class")
+        return Result.of("probability", values, batch, axes, limits=(0, 1), side="board")
+
+    def as_units(self, call: Call, concept: str | tuple[str, str] | None) -> Units:
+        """One concept's log-odds, or for a pair those of one class, for `metrics.activation`."""
+        row, column = self._index_of(*concept if isinstance(concept, tuple) else (concept, "true"))
+        others = [index for index in range(len(self.names)) if index != row]
+
+        def log_odds(logits: Tensor) -> Tensor:
+            return logits[..., row, column] - logits[..., others, column].logsumexp(-1)
+
+        return self._units(call, log_odds, 1)
+
+    def _units(self, call: Call, of_logits: Callable[[Tensor], Tensor], size: int) -> Units:
+        call.check_fingerprint(self.fingerprint, "This probe")
+        point = call.point(self.hook_name)
+
+        def compute(activation: Tensor, batch: Batch) -> Tensor:
+            if self._by_place:
+                vectors = point.to_vectors(activation, pooled=False)
+            else:
+                vectors = vectors_of(activation, point, batch, self._pooled).flatten(1)
+            return of_logits(_by_class(self.network, vectors.float()))
+
+        places = point.place_axes if self._by_place else {}
+        return Units(point, "concept", size, places, compute, lambda _: self.direction().remove())
+
+    def _index_of(self, concept: str | None, name: str) -> tuple[int, int]:
+        """The number of a class, and of a concept that the probe has learned."""
+        concepts = list(self.concepts)
         if (concept := concept or (concepts[0] if len(concepts) == 1 else "")) not in concepts:
             raise ValueError(f"Name one of the probe's concepts: {', '.join(concepts)}.")
         if name not in self.names:
             raise ValueError(f"Name one of the probe's classes: {', '.join(self.names)}.")
         if self._auc is not None and self._auc.count().sel(concept=concept, labels="true") == 0:
             raise ValueError(f"{concept} had too few examples to learn. Use more positions.")
-        vector = directions[list(self.names).index(name), concepts.index(concept)]
-        return Direction(self.hook_name, vector.view(self._vector_shape), self.fingerprint)
+        return list(self.names).index(name), concepts.index(concept)
 
     def read(self, vectors: Float[Tensor, "*row width"]) -> Int[Tensor, "*row concept"]:
         """Apply the probe to activations.
@@ -188,10 +245,11 @@ class Probe:
         return f"Probe at {self.hook_name}: {accuracy:.1%} right on held-out games"
 
 
+@recorded
 def train_probe(
     model: Model,
     positions: Inputs | Cache,
-    concepts: Concepts,
+    concepts: Concepts | Classes,
     hook: HookName | None = None,
     cfg: ProbeTraining | None = None,
 ) -> Probe:
@@ -201,8 +259,8 @@ def train_probe(
         model: The model.
         positions: The positions, which are split by game. A cache of them that holds the hook
             point saves running the model again for each probe.
-        concepts: Names for `label_concepts`; a dict or data frame of your own names and flags; or
-            `Classes`. With a label for each token or square, one probe reads each of them.
+        concepts: Anything that `label_concepts` takes, or `Classes`. With a label for each token or
+            square, one probe reads each of them.
         hook: The hook point. By default, the last residual stream.
         cfg: How to train. By default, the probe is L2-regularised logistic regression.
 
@@ -248,20 +306,22 @@ def train_probe(
             )
         auc = Result.stack("labels", aucs)
         auc = replace(auc, data=auc.data.transpose("position", "concept", "labels"))
-    accuracy = Result.of("accuracy", scores, tested, axes, limits=(0, 1))
+    accuracy = Result.of("accuracy", scores, tested, axes, limits=(0, 1), side="board")
     spread, about = x.var(0).mean().sqrt().item(), (labels.concepts, labels.names)
     return Probe(
-        point.name, model.fingerprint, *about, network, spread, held_out, accuracy, auc, shape
+        *(point.name, model.fingerprint, *about, network, spread, held_out, accuracy, auc),
+        *(shape, cfg.pooled, bool(places)),
     )
 
 
 train_class_probe = train_probe
 
 
+@recorded
 def probe_levels(
     model: Model,
     positions: Inputs,
-    concepts: Concepts,
+    concepts: Concepts | Classes,
     hook: HookName | None = None,
     cfg: ProbeTraining | None = None,
     *,
@@ -298,22 +358,16 @@ def _by_class(network: nn.Module, vectors: Tensor) -> Float[Tensor, "*row n_clas
     return torch.stack([torch.zeros_like(logits), logits], dim=-2) if is_for_flags else logits
 
 
-def _as_classes(concepts: Concepts, batch: Any) -> Classes:
+def _as_classes(concepts: Concepts | Classes, batch: Any) -> Classes:
     if isinstance(concepts, Classes):
-        return replace(concepts, values=as_array(concepts.values))
-    if not isinstance(concepts, Mapping | pd.DataFrame):
-        names = [concepts] if isinstance(concepts, str) else list(concepts)
-        if not all(isinstance(name, str) for name in names):
-            raise TypeError("Flags need a name. Pass them as {'my concept': flags}.")
-        if not hasattr(batch, "positions"):
-            raise ValueError("Concepts by name are for chess. Pass a dict of names and flags.")
-        return Classes(label_concepts(batch.positions, names), names, _FLAGS)
-    columns = {name: as_flags(flags, str(name)) for name, flags in concepts.items()}
-    for name, flags in columns.items():
-        if len(flags) != len(batch):
-            raise ValueError(f"{name} has {len(flags)} labels for {len(batch)} positions.")
-    flat = [flags[:, 0] if flags.shape[1:] == (1,) else flags for flags in columns.values()]
-    return Classes(np.stack(flat, axis=-1), list(columns), _FLAGS)
+        values = as_array(concepts.values)
+        # Ranks and files may be given apart, as a CNN has them.
+        return replace(
+            concepts,
+            values=values.reshape(len(values), -1, values.shape[-1]) if values.ndim > 3 else values,
+        )
+    names, flags = named_flags(batch, concepts)
+    return Classes(flags, names, _FLAGS)
 
 
 def _places_of(labels: Classes, point: Point, batch: Batch) -> dict[str, Any]:
@@ -353,9 +407,7 @@ def _vectors(
         if parts[0].ndim == 1:
             vectors = vectors_of(activation, point, runs.batch, pooled)
         else:
-            # Each label's square is one of the real board.
-            on_board = runs.batch.on_real_board(activation, point).reshape(activation.shape)
-            vectors = point.to_vectors(on_board, pooled=False).flatten(1, -2)
+            vectors = vectors_by_place(activation, point, runs.batch)
         for joiner, part in zip(joiners, parts, strict=True):
             joiner.add(vectors[part[runs.rows]].flatten(1).float())
     return [joiner.whole() for joiner in joiners], tuple(vectors.shape[parts[0].ndim :])

@@ -11,9 +11,11 @@ from maialens.board.ratings import LEVEL_ELOS
 from maialens.hooks.contract import Inputs
 from maialens.hooks.runs import Runs, by_chunk
 from maialens.hooks.transformer import Attention
+from maialens.measure.recording import recorded
 from maialens.measure.result import Result
 
 
+@recorded
 def attention_by_source(model: Model, positions: Inputs) -> Result:
     """Split the attention scores, before the softmax, into parts that sum to `hook_attn_scores`.
 
@@ -47,9 +49,12 @@ def attention_by_source(model: Model, positions: Inputs) -> Result:
         return torch.stack(by_part, 1)
 
     axes = Grid(call, batch, "attn_scores", ("head", "query", "key")).axes
-    return Result.of("attention score", by_chunk(call, batch, work), batch, {"part": parts, **axes})
+    return Result.of(
+        "attention score", by_chunk(call, batch, work), batch, {"part": parts, **axes}, side="board"
+    )
 
 
+@recorded
 def rating_slopes(
     model: Model, positions: Inputs, hook: Where = "post", over: Over = None
 ) -> Result:
@@ -75,7 +80,9 @@ def rating_slopes(
         slopes = torch.zeros(())
         for elo, weight in zip(LEVEL_ELOS, centred / (centred @ centred), strict=True):
             found = at_elo(runs, elo).activations(grid.points)
-            slopes = slopes + float(weight) * grid.reduce(found, runs.batch, torch.mean)
+            slopes = slopes + float(weight) * grid.reduce(found, runs, torch.mean)
         return slopes
 
-    return Result.of("activation per level", by_chunk(grid.call, batch, work), batch, grid.axes)
+    return Result.of(
+        "activation per level", by_chunk(grid.call, batch, work), batch, grid.axes, side="board"
+    )

@@ -1,6 +1,6 @@
 """Steering in rating points: which level does an edited model play like?"""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -15,7 +15,8 @@ from maialens.hooks.contract import Inputs
 from maialens.hooks.edits import Edits, as_list
 from maialens.hooks.runs import Runs
 from maialens.measure import metrics
-from maialens.measure.result import Result
+from maialens.measure.recording import recorded
+from maialens.measure.result import Panel, Result
 
 
 class RatingMatch(Result):
@@ -44,18 +45,25 @@ class RatingMatch(Result):
         has made the model different, not more like those players."""
         return float(self.baseline().mean()[np.argmin(self.mean().to_numpy())])
 
-    def plot(self, path: PathLike | None = None, *, board: BoardLike | None = None) -> Figure:
+    def plot(
+        self,
+        path: PathLike | None = None,
+        *,
+        board: BoardLike | None = None,
+        ax: Panel | Sequence[Panel] | None = None,
+    ) -> Figure:
         """Draw the distance to each level, with the edit and without.
 
         Args:
             path: A `.png`, `.svg` or `.pdf` file to save the figure to.
             board: Not used, since there are no squares to draw.
+            ax: Matplotlib axes to draw on. By default a new figure is made.
 
         Returns:
             A matplotlib figure.
         """
         runs = {"edited": self.without_baseline(), "unedited": self.baseline()}
-        return Result.stack("run", runs).plot(path)
+        return Result.stack("run", runs).plot(path, ax=ax)
 
     def __repr__(self) -> str:
         verdict = "plays like" if self.kl <= self.unedited_kl else "is no nearer than before to"
@@ -65,6 +73,7 @@ class RatingMatch(Result):
         )
 
 
+@recorded
 def plays_like(
     model: Model, positions: Inputs, edit: Edits, *, elos: Iterable[int] | None = None
 ) -> RatingMatch:

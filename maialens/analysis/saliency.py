@@ -10,9 +10,11 @@ from maialens.board.counterfactuals import without_each_piece
 from maialens.hooks.contract import Inputs
 from maialens.hooks.runs import Runs
 from maialens.measure.metrics import Metric, MetricLike, as_metric, moves_needed
+from maialens.measure.recording import recorded
 from maialens.measure.result import Result
 
 
+@recorded
 def removal_saliency(model: Model, positions: Inputs, metric: MetricLike = None) -> Result:
     """Measure how much a metric falls when each piece is taken off the board.
 
@@ -42,6 +44,7 @@ def removal_saliency(model: Model, positions: Inputs, metric: MetricLike = None)
     return _named(tabulate(model.new_call(), batch, metric, axes, work), f"fall in {metric.name}")
 
 
+@recorded
 def gradient_saliency(model: Model, positions: Inputs, metric: MetricLike = None) -> Result:
     """Estimate `removal_saliency` in one pass, from the gradient by each piece's presence.
 
@@ -66,8 +69,8 @@ def gradient_saliency(model: Model, positions: Inputs, metric: MetricLike = None
     def work(runs: Runs, metric: Metric) -> Scores:
         score, pieces = metric.bind(runs.clean), runs.batch.piece_inputs
         check_not_flat(runs, score)
-        slopes = grid.reduce({board: runs.gradients([board], score)[board] * pieces}, runs.batch)
-        occupied = grid.reduce({board: pieces.float()}, runs.batch) > 0
+        slopes = grid.reduce({board: runs.gradients([board], score)[board] * pieces}, runs)
+        occupied = grid.reduce({board: pieces.float()}, runs) > 0
         is_defined = occupied & ~score(runs.clean).isnan().cpu()[:, None]
         return {"values": slopes.where(is_defined, torch.nan)}
 
@@ -75,4 +78,4 @@ def gradient_saliency(model: Model, positions: Inputs, metric: MetricLike = None
 
 
 def _named(result: Result, name: str) -> Result:
-    return Result(result.data.rename(name))
+    return Result(result.data.rename(name), side=result.side)

@@ -22,6 +22,7 @@ from maialens.hooks.edits import Each, Edit
 from maialens.hooks.runs import Runs, by_chunk
 from maialens.measure import metrics
 from maialens.measure.metrics import Metric, MetricLike, MoveSets, as_metric
+from maialens.measure.recording import recorded
 from maialens.measure.result import Result
 from maialens.memory import require_memory
 from maialens.model.chess_model import ChessOutput
@@ -209,6 +210,7 @@ def transition_points(right: Result) -> Result:
     return right.map(point, "transition point")
 
 
+@recorded
 def rating_grid(
     model: Model, positions: Inputs, metric: MetricLike = None, *, elos: Iterable[int] | None = None
 ) -> Result:
@@ -239,6 +241,7 @@ def rating_grid(
     )
 
 
+@recorded
 def interpolate_skill(
     model: Model,
     positions: Inputs,

@@ -6,18 +6,23 @@ several edits compose as they would on the features themselves. An SAE that you 
 yourself is used as it is.
 """
 
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
+import torch
 
-from maialens.analysis.directions import Direction
 from maialens.board.ratings import Ratings
 from maialens.hooks import edits
 from maialens.hooks.contract import Inputs, Output
+from maialens.hooks.direction import Direction
 from maialens.hooks.edits import Amount, Each, Edit, Edits, Index, as_list, spread
 from maialens.hooks.model import HookedModel
+from maialens.hooks.names import HookName
+from maialens.hooks.point import UNIT
 from maialens.hooks.saes import SAE, check_supported, decoder_rows, writes_at
-from maialens.sae.features import edit_within, feature_indices, fingerprint_needed
+from maialens.hooks.units import one_unit, unit_indices
+from maialens.sae.features import edit_within, fingerprint_needed
 
 OutputT = TypeVar("OutputT", bound=Output)
 
@@ -52,13 +57,13 @@ def steer(
 
 
 def feature_direction(
-    sae: SAE, feature: int | np.integer, *, allow_other_model: bool = False
+    sae: SAE, feature: int | np.integer | str, *, allow_other_model: bool = False
 ) -> Direction:
     """Take the vector that one unit of a feature adds to the activation.
 
     Args:
         sae: The SAE or transcoder.
-        feature: The feature's index.
+        feature: The feature's index or name.
         allow_other_model: Whether the direction may be used on other weights than the SAE's own.
 
     Returns:
@@ -68,12 +73,12 @@ def feature_direction(
     'blocks.1.hook_resid_post'
     """
     check_supported(sae)
-    (vector,) = decoder_rows(sae, feature_indices(sae, feature))
+    (vector,) = decoder_rows(sae, torch.tensor([one_unit(sae, feature, sae.cfg.d_sae)]))
     return Direction(writes_at(sae), vector, fingerprint_needed(sae, allow_other_model))
 
 
 def add_feature(
-    sae: SAE,
+    sae: SAE | HookName,
     feature: Index,
     amount: Amount = 1.0,
     *,
@@ -83,11 +88,11 @@ def add_feature(
     """Make the edit that raises a feature: the paper's equation 11.
 
     Args:
-        sae: The SAE or transcoder.
-        feature: A feature's index, a list of them, or `Each(indices)` for one in each position.
+        sae: The SAE or transcoder; or a hook point, to edit its neurons, channels or heads.
+        feature: A unit's index or name, a list of them, or `Each(indices)` for one per position.
         amount: How much to add, in the feature's own units: one number, or `Each(numbers)`.
         allow_other_model: Whether the edit may be used on other weights than the SAE's own.
-        **index: For an SAE on each token or square, where to act, such as `square="e4"`.
+        **index: For units on each token or square, where to act, such as `square="e4"`.
 
     Returns:
         The edit.
@@ -100,16 +105,21 @@ def add_feature(
 
 
 def scale_feature(
-    sae: SAE, feature: Index, factor: Amount, *, allow_other_model: bool = False, **index: Index
+    sae: SAE | HookName,
+    feature: Index,
+    factor: Amount,
+    *,
+    allow_other_model: bool = False,
+    **index: Index,
 ) -> Edit:
     """Make the edit that multiplies a feature.
 
     Args:
-        sae: The SAE or transcoder.
-        feature: A feature's index, a list of them, or `Each(indices)` for one in each position.
+        sae: The SAE or transcoder; or a hook point, to edit its neurons, channels or heads.
+        feature: A unit's index or name, a list of them, or `Each(indices)` for one per position.
         factor: One number, or `Each(numbers)`. A factor of 0 ablates the feature.
         allow_other_model: Whether the edit may be used on other weights than the SAE's own.
-        **index: For an SAE on each token or square, where to act, such as `square="e4"`.
+        **index: For units on each token or square, where to act, such as `square="e4"`.
 
     Returns:
         The edit.
@@ -121,16 +131,21 @@ def scale_feature(
 
 
 def clamp_feature(
-    sae: SAE, feature: Index, value: Amount, *, allow_other_model: bool = False, **index: Index
+    sae: SAE | HookName,
+    feature: Index,
+    value: Amount,
+    *,
+    allow_other_model: bool = False,
+    **index: Index,
 ) -> Edit:
     """Make the edit that holds a feature at a value.
 
     Args:
-        sae: The SAE or transcoder.
-        feature: A feature's index, a list of them, or `Each(indices)` for one in each position.
+        sae: The SAE or transcoder; or a hook point, to edit its neurons, channels or heads.
+        feature: A unit's index or name, a list of them, or `Each(indices)` for one per position.
         value: One number, or `Each(numbers)`.
         allow_other_model: Whether the edit may be used on other weights than the SAE's own.
-        **index: For an SAE on each token or square, where to act, such as `square="e4"`.
+        **index: For units on each token or square, where to act, such as `square="e4"`.
 
     Returns:
         The edit.
@@ -141,7 +156,15 @@ def clamp_feature(
     return _of_feature(edits.replace("", value, **index), sae, feature, allow_other_model)
 
 
-def _of_feature(edit: Edit, sae: SAE, feature: Index, allow_other_model: bool) -> Edit:
-    indices = feature_indices(sae, feature)
-    confined = edit.at(feature=feature if isinstance(feature, Each) else indices.tolist())
-    return edit_within(sae, "acts_post", confined, allow_other_model)
+def _of_feature(edit: Edit, sae: SAE | HookName, feature: Index, allow_other_model: bool) -> Edit:
+    if isinstance(sae, Direction):
+        raise TypeError("A direction makes its own edits: direction.add(amount) or .remove().")
+    indices = unit_indices(sae, feature)
+    own = (
+        Each(indices.view(len(feature.values), -1))
+        if isinstance(feature, Each)
+        else indices.tolist()
+    )
+    if isinstance(sae, str | tuple):
+        return replace(edit, hook_name=sae).at(**{UNIT: own})
+    return edit_within(sae, "acts_post", edit.at(feature=own), allow_other_model)

@@ -21,6 +21,7 @@ from maialens.hooks.edits import Each, Edit, Edits, as_list, reaches
 from maialens.hooks.model import HookedModel
 from maialens.hooks.runs import Runs, by_chunk
 from maialens.measure.metrics import Metric, MetricLike, Score, as_metric, for_rows
+from maialens.measure.recording import recorded
 from maialens.measure.result import Axes, Result
 from maialens.progress import progress_bar
 
@@ -31,6 +32,7 @@ Scores = dict[str, Tensor]
 _BYTES_OF_EDITS_AT_ONCE = 2**27
 
 
+@recorded
 def sweep(
     model: Model,
     positions: Inputs,
@@ -102,7 +104,9 @@ def tabulate(
 ) -> Result:
     """The result of some work that scores one chunk of the positions at a time."""
     metric = as_metric(metric)
-    return as_result(score_chunks(call, batch, metric, work), batch, metric, axes)
+    return replace(
+        as_result(score_chunks(call, batch, metric, work), batch, metric, axes), side="board"
+    )
 
 
 def score_chunks(
@@ -111,6 +115,7 @@ def score_chunks(
     def on_chunk(runs: Runs) -> Scores:
         return work(runs, for_rows(metric, runs.rows, runs.n_rows))
 
+    call = metric.prepare(call) if metric.prepare else call
     return by_chunk(call, batch, on_chunk, whole=metric.narrow is None)
 
 
@@ -139,7 +144,7 @@ def score_cells(runs: Runs, cells: Iterable[Edits], n_cells: int, score: Score) 
 
 
 def as_result(scores: Scores, batch: Batch, metric: Metric, axes: Axes) -> Result:
-    baselines = {key: value for key, value in scores.items() if key != "values"}
+    baselines: dict[str, Any] = {key: value for key, value in scores.items() if key != "values"}
     values = scores["values"].reshape(len(batch), *(len(list(labels)) for labels in axes.values()))
     return Result.of(metric.name, values, batch, axes, limits=metric.limits, **baselines)
 

@@ -9,6 +9,7 @@ with Black to move, `e4` is the real board's e5, and `mine` is Black.
 | `knight_on_f3_mine`, `pawn_on_e5_opponent`, ... | that piece stands there: 768 in all |
 | `threatened_e4` | my piece there has more attackers than defenders, by plain count |
 | `no_longer_attacked_e4` | it is threatened, and after the move that square is not |
+| `SQUARE_CONCEPTS` | these hold or fail on each square; see `maialens.board.square_concepts` |
 """
 
 import difflib
@@ -19,7 +20,9 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from maialens.board.bitboards import Bitboards, unpack
+from maialens.board.plies import mover_square
 from maialens.board.positions import Moves, Positions
+from maialens.board.square_concepts import OF_THE_MOVE, SQUARE_CONCEPTS, label_squares
 from maialens.board.strategic import STRATEGIC_CONCEPTS, label_strategic
 from maialens.board.vocabulary import NO_MOVE
 
@@ -57,48 +60,34 @@ BOARD_CONCEPTS = _board_concepts()
 PAPER_CONCEPTS = STRATEGIC_CONCEPTS + BOARD_CONCEPTS
 """The 93 concepts over which the paper averages the best feature's AUC (its CC-AUC)."""
 
-_ALL = STRATEGIC_CONCEPTS + PIECE_CONCEPTS + THREATENED_CONCEPTS + NO_LONGER_ATTACKED_CONCEPTS
+_OF_A_MOVE = {*NO_LONGER_ATTACKED_CONCEPTS, *OF_THE_MOVE}
+_ALL = {*STRATEGIC_CONCEPTS, *PIECE_CONCEPTS, *THREATENED_CONCEPTS, *SQUARE_CONCEPTS, *_OF_A_MOVE}
 _ROWS_AT_ONCE = 8192
 
 
-def label_concepts(
-    positions: Positions,
-    concepts: str | Sequence[str] = PAPER_CONCEPTS,
-    *,
-    moves: Moves | None = None,
-) -> Bool[np.ndarray, "position concept"]:
-    """Say which concepts hold in each position. Squares are named from the mover's side.
-
-    Args:
-        positions: The positions to label.
-        concepts: One concept's name, or several. `maialens.concepts` lists them.
-        moves: The moves that `no_longer_attacked_*` is about: one for all positions or one for
-            each, on the real board. By default they are the moves that were played.
-
-    Returns:
-        For each position and concept, whether it holds. A single name still has its own axis.
-
-    >>> positions = Positions.from_fens("4k3/8/8/3p4/4N3/8/8/4K3 w - - 0 30", elo=1500)
-    >>> label_concepts(positions, ["in_check", "no_longer_attacked_e4"], moves="Nc3").tolist()
-    [[False, True]]
-    """
-    names = [concepts] if isinstance(concepts, str) else list(concepts)
-    for name in names:
-        if name not in _ALL:
-            nearest = ", ".join(difflib.get_close_matches(name, _ALL, cutoff=0))
-            raise ValueError(f"There is no concept {name!r}. The nearest: {nearest}.")
+def label_by_name(
+    positions: Positions, names: Sequence[str], moves: Moves | None
+) -> dict[str, Bool[np.ndarray, "position *square"]]:
+    """Each concept's flags. Those of squares are in the order of the real board."""
+    for name in (name for name in names if name not in _ALL):
+        nearest = ", ".join(difflib.get_close_matches(name, _ALL, cutoff=0))
+        raise ValueError(f"There is no concept {name!r}. The nearest: {nearest}.")
     move = positions.played if moves is None else positions.move_indices(moves)
-    if set(names) & set(NO_LONGER_ATTACKED_CONCEPTS) and (move == NO_MOVE).any():
+    about_a_move = [name for name in names if name in _OF_A_MOVE]
+    if about_a_move and (move == NO_MOVE).any():
         raise ValueError(
-            f"'No longer attacked' is about a move, and position {np.argmin(move)} has none. "
+            f"{about_a_move[0]} is about a move, and position {np.argmin(move)} has none. "
             "Pass moves=."
         )
-    labels = np.empty((len(positions), len(names)), dtype=bool)
-    for start in range(0, len(positions), _ROWS_AT_ONCE):
+    parts = []
+    for start in range(0, max(len(positions), 1), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
-        columns = _label(positions[rows].bitboards, move[rows], set(names))
-        labels[rows] = np.column_stack([columns[name] for name in names])
-    return labels
+        boards, white = positions[rows].bitboards, positions[rows].white_to_move
+        order = np.asarray(mover_square(np.arange(64), white[:, None]))
+        by_square = label_squares(boards, move[rows], set(names)).items()
+        on_real_board = {name: np.take_along_axis(x, order, axis=1) for name, x in by_square}
+        parts.append(_label(boards, move[rows], set(names)) | on_real_board)
+    return {name: np.concatenate([part[name] for part in parts]) for name in names}
 
 
 def threats_resolved(
@@ -126,7 +115,7 @@ def _label(
     strategic = tuple(names.intersection(STRATEGIC_CONCEPTS))
     families = {
         strategic: lambda: label_strategic(boards, strategic),
-        PIECE_CONCEPTS: lambda: unpack(boards.pieces).reshape(len(boards), -1),
+        PIECE_CONCEPTS: lambda: unpack(boards.pieces).reshape(-1, 12 * 64),
         THREATENED_CONCEPTS: boards.threatened,
         NO_LONGER_ATTACKED_CONCEPTS: lambda: threats_resolved(boards, move),
     }
@@ -135,4 +124,5 @@ def _label(
         for family, label in families.items()
         if names.intersection(family)
         for name, column in zip(family, label().T, strict=True)
+        if name in names
     }

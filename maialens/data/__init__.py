@@ -3,6 +3,8 @@
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
+SAES = ("mini", "maia3-mini")
+"""The models that ship with an SAE."""
 
 
 def bundled_games() -> Path:

@@ -40,6 +40,8 @@ class Call:
     hooks: tuple[tuple[Point, HookFn], ...]
     fingerprint: Callable[[], str] = field(repr=False)
     """The model's. Hashing the weights is slow, so it is done once, and only if need be."""
+    watch: tuple[Point, Callable[[Tensor, Batch], Tensor]] | None = None
+    """A hook point, and what to make of its activation for the output's `watched`."""
 
     @classmethod
     def of(cls, model: StagedModel[Any, Any], splices: Sequence[Splice]) -> Self:
@@ -204,9 +206,15 @@ class Call:
             part = batch if is_whole else batch[rows]
             x = self.model.first_activation(part) if activation is None else activation[rows]
             actions = call._actions(part, readers or {}, read_after)
+            seen: list[Tensor] = []
+            if self.watch and stages.stop is None:
+                actions.setdefault(self.watch[0].name, []).append(partial(_note, seen))
             shared = clean if is_whole else None
             forward_pass = ForwardPass(actions, len(part), self.model.fast_paths, shared)
-            return within(forward_pass, lambda: self._through(self.model.stages(part)[stages], x))
+            out = within(forward_pass, lambda: self._through(self.model.stages(part)[stages], x))
+            return (
+                replace(out, watched=self.watch[1](seen[0], part)) if self.watch and seen else out
+            )
 
         return join((run_chunk(call, rows) for call, rows in self.chunks(batch)), len(batch))
 
@@ -249,6 +257,11 @@ class Call:
     @cached_property
     def _order(self) -> dict[str, int]:
         return {name: index for index, name in enumerate(self.points)}
+
+
+def _note(seen: list[Tensor], activation: Tensor, _: Point) -> Tensor:
+    seen.append(activation)
+    return activation
 
 
 def _apply(fn: HookFn, activation: Tensor, point: Point) -> Tensor:

@@ -30,8 +30,14 @@ class Board(Protocol):
     def legal_moves(self) -> Iterable[object]: ...
 
 
-Inputs = Sample | Board | str | Sequence[Board | str | Sequence[int]] | Tensor | np.ndarray
-"""What a model runs on: `Positions`, FENs or boards for chess; `Games` or tokens for Othello."""
+class Game(Protocol):
+    """One game, such as a `chess.pgn.Game`."""
+
+    def mainline_moves(self) -> Iterable[object]: ...
+
+
+Inputs = Sample | Game | Board | str | Sequence[Board | str | Sequence[int]] | Tensor | np.ndarray
+"""What a model runs on: `Positions`, FENs, boards or a game; for Othello, `Games` or tokens."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +60,7 @@ class Rows:
         return replace(self, **tensors)
 
     def _per_row(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not isinstance(value, int)}
+        return {k: value for k, value in vars(self).items() if not isinstance(value, int | None)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +135,8 @@ class Output(Rows):
 
     policy_logits: Float[Tensor, "batch *token move"]
     """The policy head's raw output, in which illegal moves have logits too."""
+    watched: Float[Tensor, "batch place"] | None = field(default=None, kw_only=True)
+    """What a metric such as `metrics.activation` has read inside the network, in an analysis."""
 
     @property
     def legal_logits(self) -> Float[Tensor, "batch *token move"]:

@@ -17,7 +17,7 @@ from torch import Tensor
 from maialens.hooks.axes import Axis, Selection
 from maialens.hooks.contract import Batch
 from maialens.hooks.names import HookName
-from maialens.hooks.point import Point
+from maialens.hooks.point import UNIT, Point
 from maialens.hooks.saes import SAE
 
 __all__ = ["add", "project", "replace", "scale", "zero"]
@@ -332,6 +332,7 @@ def _flags(
     name: str, index: Index, activation: Tensor, point: Point, batch: Batch | None
 ) -> Bool[Tensor, "..."]:
     """Flags for an index along one axis, shaped to broadcast against the activation."""
+    name = point.unit_axis if name == UNIT else name
     axis = point.axes.get(name) or Axis(activation.shape[point.axis(name)])
     dims = [point.axis(part) for part in axis.parts or [name]]
     length = activation.shape[dims[0] : dims[-1] + 1].numel()

@@ -18,6 +18,10 @@ HookFn = Callable[..., Tensor | None]
 """Called as `fn(activation, hook=point)`. It returns a new activation, or `None` to keep it."""
 
 
+UNIT = "unit"
+"""In an edit's index, it stands for the hook point's `unit_axis`, whatever that is called."""
+
+
 def has_torch_hooks(module: nn.Module) -> bool:
     """Whether a module has backward hooks, or hooks that were added through torch itself."""
     return bool(
@@ -117,6 +121,17 @@ class Point(HookPoint):
     def width(self) -> int:
         """The length of the vector at one place."""
         return math.prod(self._dimensions("unit", "dimension").values())
+
+    @property
+    def unit_axis(self) -> str:
+        """The axis of the neurons, heads or features or, failing those, of the vector's entries."""
+        inner = self._dimensions("unit", "dimension")
+        if len(inner) > 2:
+            raise ValueError(
+                f"{self.name} holds a number for each pair of tokens, so it has no single units. "
+                "For a head's activity, use its hook_z."
+            )
+        return next(iter(inner))
 
     def shape(self, n_tokens: int) -> tuple[int, ...]:
         """The shape of one position's activation, in a run on so many tokens."""

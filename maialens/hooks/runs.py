@@ -59,8 +59,10 @@ class Runs:
         self.batch.check_scorable()
         with torch.no_grad():
             # A chunk keeps every cut on the way. A larger batch keeps only the latest that it used.
-            last = [*self._cuts][-1] if self._keeps_every_cut else self._latest_known(None)
-            return self._resume(self.call, last)
+            last = self._cut_before(self.call, [])
+            return self._resume(
+                self.call, last if self._keeps_every_cut else self._latest_known(last)
+            )
 
     def run(self, edits: Edits) -> Any:
         """The output under some edits."""
@@ -169,6 +171,7 @@ class Runs:
     def _cut_before(self, call: Call, points: Sequence[Point]) -> Point:
         """The last cut from which a run reaches all these points, and all that their SAEs read."""
         needed = [*points, *(s.reads for s in call.splices if s not in self.call.splices)]
+        needed += call.watch[:1] if call.watch else []
         first = min(map(call.order, needed), default=len(call.points))
         cuts = [cut for cut in self._cuts if call.order(cut) <= first] or [*self._cuts][:1]
         return cuts[-1 if self.model.fast_paths else 0]
@@ -194,9 +197,8 @@ class Runs:
                 self._arrived = {c: self._arrived[c] for c in (first, cut)}
         return self._arrived[cut]
 
-    def _latest_known(self, before: Point | None) -> Point:
-        limit = self._cuts[before] if before else max(self._cuts.values())
-        known = [c for c, i in self._cuts.items() if c in self._arrived and i <= limit]
+    def _latest_known(self, before: Point) -> Point:
+        known = [c for c, i in self._cuts.items() if c in self._arrived and i <= self._cuts[before]]
         return known[-1] if known else next(iter(self._cuts))
 
     @property

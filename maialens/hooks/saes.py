@@ -1,5 +1,6 @@
 """What maialens needs to know of an SAE-Lens SAE or transcoder, and which ones it refuses."""
 
+import operator
 from typing import TYPE_CHECKING
 
 import torch
@@ -77,6 +78,36 @@ def is_pooled(sae: SAE) -> bool:
             "True or False."
         )
     return bool(sae.cfg.metadata.pooled)
+
+
+def feature_names(sae: SAE) -> dict[int, str]:
+    """Give an SAE's own dict of names for its features, which you may read and change.
+
+    The names are part of the SAE's metadata, so `save_sae` keeps them. Results, figures and the
+    feature browser show them, and a function that takes a feature's index also takes its name.
+
+    Args:
+        sae: The SAE or transcoder.
+
+    Returns:
+        The names, by the feature's index.
+
+    >>> named = ml.load_sae("mini")
+    >>> feature_names(named)[434] = "h1 is no longer attacked"
+    >>> ml.add_feature(named, "h1 is no longer attacked").index
+    {'feature': [434]}
+    """
+    if not isinstance(sae.cfg.metadata.feature_names, _Names):
+        # JSON has turned the indices into text.
+        stored = sae.cfg.metadata.feature_names or {}
+        sae.cfg.metadata.feature_names = _Names({int(key): name for key, name in stored.items()})
+    return sae.cfg.metadata.feature_names
+
+
+class _Names(dict[int, str]):
+    def __setitem__(self, feature: int, name: str) -> None:
+        # NumPy's integers cannot be written as JSON, and a tensor would never be found again.
+        super().__setitem__(operator.index(feature), str(name))
 
 
 @torch.no_grad()

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 import numpy as np
 import torch
+import xxhash
 from torch import Tensor
 from transformer_lens import HookedRootModule
 
@@ -25,6 +26,7 @@ and resume from there.
 
 Precision = Literal["fp32", "bf16"]
 Device = str | torch.device | None
+_FINGERPRINTS: dict[str, str] = {}
 
 
 def default_device(device: Device) -> torch.device:
@@ -32,13 +34,20 @@ def default_device(device: Device) -> torch.device:
 
 
 def fingerprint_of(module: torch.nn.Module) -> str:
-    digest = hashlib.sha256()
-    for _, tensor in sorted(module.state_dict().items()):
-        if tensor.is_floating_point():
+    """The start of the weights' SHA-256. They are read in every call, so an edit is never missed,
+    but by a hash that is ten times as fast, under which the SHA-256 is remembered."""
+    weights = [x for _, x in sorted(module.state_dict().items()) if x.is_floating_point()]
+
+    def digest(hasher: Any) -> str:
+        for tensor in weights:
             # Inside a `torch.func` transform, even a constant comes back wrapped.
             values = torch.func.debug_unwrap(tensor.to("cpu", torch.float32).contiguous())
-            digest.update(np.from_dlpack(values).data)
-    return digest.hexdigest()[:16]
+            hasher.update(np.from_dlpack(values).data)
+        return hasher.hexdigest()
+
+    if (quick := digest(xxhash.xxh3_128())) not in _FINGERPRINTS:
+        _FINGERPRINTS[quick] = digest(hashlib.sha256())[:16]
+    return _FINGERPRINTS[quick]
 
 
 class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):
@@ -58,6 +67,8 @@ class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):
     pass of its own. The results are the same up to rounding."""
     rating_carriers: ClassVar[str] = "z"
     """The kind of hook point that `patch_ratings` goes over by default."""
+    policy_layers: ClassVar[tuple[str, ...]] = ("policy_head",)
+    """The layers that `fine_tune` trains as the policy head."""
 
     def to_tokens(self, inputs: Inputs, *args: Any, **options: Any) -> BatchT:
         """The inputs, encoded and on the model's device. A batch passes through."""

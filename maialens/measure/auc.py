@@ -34,7 +34,8 @@ def roc_auc(
 
     Args:
         features: The features' activations, as [position, feature].
-        labels: Flags, or 1 and 0, as [position, concept].
+        labels: Flags, or 1 and 0, as [position, concept]. To score each token or square, give these
+            and the features with that axis in the middle.
         min_examples: The fewest positives, and negatives, with which a concept is scored.
 
     Returns:
@@ -43,7 +44,15 @@ def roc_auc(
     >>> roc_auc([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1], min_examples=1).tolist()
     [[0.75]]
     """
-    features, labels = as_columns(as_floats(features)), as_columns(as_flags(labels, "labels"))
+    features, labels = as_floats(features), as_flags(labels, "labels")
+    if labels.ndim == 3 or features.ndim == 3:
+        if labels.shape[:2] != features.shape[:2] or labels.ndim != 3:
+            raise ValueError(
+                f"The features have shape {features.shape} and the labels {labels.shape}. To score "
+                "each square, both must be [position, square, ...]: see by_place=."
+            )
+        features, labels = (x.reshape(labels[..., 0].size, -1) for x in (features, labels))
+    features, labels = as_columns(features), as_columns(labels)
     if len(features) != len(labels):
         raise ValueError(f"There are {len(features)} rows of features and {len(labels)} of labels.")
     if np.isnan(features).any():
@@ -117,7 +126,8 @@ def auc_result(
 
     Args:
         scores: The numbers, as [position, concept], or a single column for all concepts.
-        labels: Flags, or 1 and 0, as [position, concept].
+        labels: Flags, or 1 and 0, as [position, concept]. To score each token or square, give these
+            and the numbers as [position, place, concept].
         game: The positions themselves, or an id for each one's game.
         concepts: The concepts' names.
         among: Flags for what counts: for each position, for each concept, or for each pair.
@@ -128,20 +138,35 @@ def auc_result(
     >>> auc_result(range(20), [0] * 10 + [1] * 10, range(20), ["late"]).mean().item()
     1.0
     """
-    flags = as_columns(as_flags(labels, "labels"))
-    numbers = np.broadcast_to(as_columns(as_floats(scores)), flags.shape)
+    names, flags = [concepts] if isinstance(concepts, str) else concepts, as_flags(labels, "labels")
+    # As [position, place, concept], where most often there is one place.
+    flags = flags if flags.ndim == 3 else as_columns(flags)[:, None]
+    if len(numbers := as_floats(scores)) != len(flags):
+        raise ValueError(f"There are {len(numbers)} rows of scores and {len(flags)} of labels.")
+    numbers = numbers.reshape(*flags.shape[:2], -1)
     counted = np.array(True) if among is None else as_flags(among, "among")
-    if counted.shape == flags.shape[:1] != flags.shape[1:]:
+    if counted.shape == flags.shape[:1] != flags.shape[2:]:
         counted = counted[:, None]
-    counted, values = np.broadcast_to(counted, flags.shape), np.full(flags.shape, np.nan)
+    counted = counted[:, None] if counted.ndim == 2 else counted
+    shaped = [np.broadcast_to(x, flags.shape) for x in (numbers, flags, counted)]
+    values = _contributions(*(x.reshape(-1, flags.shape[2]) for x in shaped))
+    values, in_any = values.reshape(flags.shape).mean(1), np.asarray(shaped[2].any(1))
+    return Result.of("AUC", values, game, {"concept": names}, limits=(0, 1), counted=in_any)
+
+
+def _contributions(
+    numbers: Float[np.ndarray, "row concept"],
+    flags: Bool[np.ndarray, "row concept"],
+    counted: Bool[np.ndarray, "row concept"],
+) -> Float[np.ndarray, "row concept"]:
+    values = np.full(flags.shape, np.nan)
     for concept, rows in enumerate(counted.T):
         if has_enough(flags[rows, concept, None]):
             own = auc_contributions(numbers[rows, concept], flags[rows, concept])
             # Rows that do not count hold the AUC itself, so that concepts weigh alike in a mean.
             values[:, concept] = own.mean()
             values[rows, concept] += (own - own.mean()) / rows.mean()
-    names = [concepts] if isinstance(concepts, str) else concepts
-    return Result.of("AUC", values, game, {"concept": names}, limits=(0, 1), counted=counted)
+    return values
 
 
 def centred_ranks(values: Real[np.ndarray, "series row"]) -> Float[np.ndarray, "series row"]:

@@ -8,10 +8,10 @@ Any function from an output to one number for each position is a metric too. It 
 for all positions at once. For very many positions, `per_position` makes one that needs less memory.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sized
+from collections.abc import Callable, Collection, Iterable, Sequence, Sized
 from dataclasses import dataclass, field, replace
-from functools import reduce
-from typing import Any
+from functools import partial, reduce
+from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
 import torch
@@ -20,11 +20,16 @@ from torch import Tensor
 
 from maialens.board.notation import MoveLike
 from maialens.board.positions import Moves
+from maialens.hooks.axes import Axis
+from maialens.hooks.call import Call
 from maialens.hooks.contract import Output
+from maialens.hooks.units import Source, Units, one_unit
 from maialens.measure.arrays import ArrayLike, as_floats
+from maialens.model.chess_model import SQUARES
 
 __all__ = [
     "Metric",
+    "activation",
     "best_move_rate",
     "kl",
     "log_odds",
@@ -37,6 +42,13 @@ __all__ = [
 Score = Callable[[Any], Tensor]
 MoveSets = Moves | Iterable[Collection[MoveLike]] | Tensor | None
 """Also an array or tensor: of policy indices [position], or a mask [position, move]."""
+
+
+@runtime_checkable
+class Reader(Protocol):
+    """What reads concepts from activations: a `Probe`."""
+
+    def as_units(self, call: Call, concept: Any) -> Units: ...
 
 
 @dataclass(frozen=True)
@@ -54,6 +66,8 @@ class Metric:
     of any argument. Without it, the metric is given all positions at once."""
     limits: tuple[float, float] | None = field(default=None, kw_only=True)
     """The least and the greatest score, if there are any."""
+    prepare: Callable[[Call], Call] | None = field(default=None, kw_only=True)
+    """For a metric inside the network, makes an analysis's runs keep what it reads there."""
 
     def __call__(self, output: Output) -> Float[Tensor, " batch"]:
         """Score an output that is its own reference."""
@@ -191,6 +205,75 @@ def value() -> Metric:
         return output.value
 
     return per_position(value)
+
+
+def activation(
+    units: Source | Reader,
+    feature: int | str | tuple[str, str] | None = None,
+    *,
+    square: str | Sequence[str] | None = None,
+    token: int | ArrayLike | None = None,
+) -> Metric:
+    """Measure a unit inside the network, to ask what drives it. This metric is for analyses.
+
+    Args:
+        units: An SAE or a transcoder; a hook point, for its neurons, channels or heads; a
+            `Direction`, for the component along it; or a `Probe`, for its logit.
+        feature: The unit's index, a feature's name, or a probe's concept, with its class as a
+            pair if it has classes. It may be left out if there is only one.
+        square: The real board's square to read it on: one for all positions, or one for each.
+        token: The token to read it on, given in the same way. With neither, a unit that has a value
+            on every square or token is read where it is largest.
+
+    Returns:
+        The metric.
+
+    >>> ml.ablate(model, positions, "z", metric=activation(sae, 434)).axes
+    ('layer', 'head')
+    """
+    if square is not None and token is not None:
+        raise ValueError("Give a square or a token, not both.")
+    place: Any = _sliceable(token if square is None else square)
+    axis = "token" if square is None else "square"
+
+    def prepare(call: Call) -> Call:
+        if isinstance(units, Reader):
+            found, index = units.as_units(call, feature), 0
+        else:
+            # Attached, so that an edit of the features shows in them.
+            call = call.with_features_of(units)[0] if isinstance(units, torch.nn.Module) else call
+            found = Units.of(call, units)
+            index = one_unit(units, cast(Any, feature), found.size)
+        if place is not None and axis not in found.places:
+            raise ValueError(f"These units at {found.point.name} have no value for each {axis}.")
+        watch = found.point, lambda x, batch: found.values_of(x, batch)[..., index]
+        return replace(call, watch=watch)
+
+    def score(output: Output, place: Any) -> Tensor:
+        if (values := output.watched) is None:
+            raise ValueError(
+                "This metric reads inside the network, and this output holds nothing from there. "
+                "Use it in sweep, patch or ablate, or call feature_activations."
+            )
+        if place is None:
+            return values.amax(1)
+        each = place if isinstance(place, Sized) and not isinstance(place, str) else [place]
+        along = SQUARES if axis == "square" else Axis(values.shape[1])
+        there = values.where(along.masks(each, values.shape[1]).to(values.device), -torch.inf)
+        # A token of padding has no activation.
+        return there.amax(1).nan_to_num(torch.nan, torch.inf, torch.nan)
+
+    def narrowed(place: Any) -> Metric:
+        what = "probe logit" if isinstance(units, Reader) else "activation"
+        name = what if feature is None else f"{what} of {feature}"
+        return Metric(
+            name,
+            lambda _: partial(score, place=place),
+            narrow=lambda part: narrowed(part(place)),
+            prepare=prepare,
+        )
+
+    return narrowed(place)
 
 
 def per_position(

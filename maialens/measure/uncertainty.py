@@ -4,10 +4,13 @@ Each game gives a sum and a weight (usually its number of positions), and the me
 their totals. The interval and the test are about that same mean.
 """
 
+from typing import Literal, get_args
+
 import numpy as np
 from jaxtyping import Float
 
 ByGame = Float[np.ndarray, "game cell"]
+Correction = Literal["holm", "fdr", None]
 
 _RESAMPLES_AT_ONCE = 100
 
@@ -33,10 +36,7 @@ def bootstrap_interval(
             means.append((draws @ sums) / (draws @ weights))
         upper, mean = (1 + confidence) / 2, sums.sum(0) / weights.sum(0)
         percentiles = np.nanquantile(np.concatenate(means), [1 - upper, upper], axis=0)
-        # Where a few games hold most of the variance, as with rare events, they count for less.
-        squares = np.square(sums - mean * weights)
-        by_spread = 2 * squares.sum(0) ** 2 / (n_games * squares.var(0))
-    n = np.fmin(_effective(weights), 1 + by_spread)
+    n = _worth(sums, weights)
     widening = special.stdtrit(n - 1, upper) / special.ndtri(upper) * np.sqrt(n / (n - 1))
     found = mean + widening * (percentiles.reshape(2, -1) - mean)
     if np.isfinite(limits).all():
@@ -49,22 +49,44 @@ def bootstrap_interval(
     return bounds.clip(*limits)
 
 
-def p_value(sums: Float[np.ndarray, " game"], weights: Float[np.ndarray, " game"]) -> float:
-    """A two-sided t-test that the mean is 0, with the standard error from leaving out each game."""
+def p_values(sums: ByGame, weights: ByGame) -> Float[np.ndarray, " cell"]:
+    """Two-sided t-tests that the means are 0, with standard errors from leaving out each game."""
     from scipy import special
 
     counted = (weights != 0) | (sums != 0)
-    sums, weights = sums[counted], weights[counted]
-    if (n_games := len(sums)) < 2:
-        return np.nan
-    if not sums.any():
-        return 1.0
-    without_each = (sums.sum() - sums) / (weights.sum() - weights)
-    error, mean = np.sqrt((n_games - 1) * without_each.var()), sums.sum() / weights.sum()
-    if error <= 1e-9 * abs(mean):
-        # Games that all agree exactly show no more than so many tosses of a coin would.
-        return 2.0 ** (1 - n_games)
-    return float(2 * special.stdtr(_effective(weights[:, None])[0] - 1, -abs(mean) / error))
+    n_games = counted.sum(0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        mean = sums.sum(0) / weights.sum(0)
+        without_each = np.where(counted, (sums.sum(0) - sums) / (weights.sum(0) - weights), 0)
+        deviations = (without_each - without_each.sum(0) / n_games) * counted
+        error = np.sqrt((n_games - 1) / n_games * np.square(deviations).sum(0))
+        p = 2 * special.stdtr(_worth(sums, weights) - 1, -abs(mean) / error)
+    # Games that all agree exactly show no more than so many tosses of a coin would.
+    p = np.where(error <= 1e-9 * abs(mean), 2.0 ** (1 - n_games), p)
+    return np.where(n_games < 2, np.nan, np.where(sums.any(0), p, 1.0))
+
+
+def corrected(p: Float[np.ndarray, " cell"], how: Correction) -> Float[np.ndarray, " cell"]:
+    """P-values that allow for how many there are. An undefined one does not count."""
+    from scipy import stats
+
+    if how not in get_args(Correction):
+        raise ValueError(f"correction={how!r} is not 'holm', 'fdr' or None.")
+    found, order = p.copy(), p.argsort()[: np.isfinite(p).sum()]
+    if how == "holm":
+        found[order] = np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)).clip(max=1)
+    elif how == "fdr":
+        found[order] = stats.false_discovery_control(p[order])
+    return found
+
+
+def _worth(sums: ByGame, weights: ByGame) -> Float[np.ndarray, " cell"]:
+    """How many games the degrees of freedom come from. Where a few hold most of the variance, as
+    with rare events, they count for less."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        squares = np.square(sums - sums.sum(0) / weights.sum(0) * weights)
+        by_spread = 2 * squares.sum(0) ** 2 / (len(sums) * squares.var(0))
+        return np.fmin(_effective(weights), 1 + by_spread)
 
 
 def _effective(weights: ByGame) -> Float[np.ndarray, " cell"]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self, TypeVar
 
 import chess
+import chess.pgn
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
@@ -107,22 +108,29 @@ class ChessOutput(Output):
         """
         return self.positions.move_mask(moves)
 
-    def top_moves(self, k: int | None = 5) -> list[dict[str, float]]:
+    def top_moves(self, k: int | None = 5, *, san: bool = False) -> list[dict[str, float]]:
         """List the likeliest legal moves.
 
         Args:
             k: How many to list for each position, or `None` for all.
+            san: Whether to name the moves in SAN, such as `Nf3`, rather than in UCI.
 
         Returns:
-            For each position, a dict from UCI to probability, with the likeliest first.
+            For each position, a dict from move to probability, with the likeliest first.
         """
         n_legal = self.legal.sum(-1).clamp(max=k) if k is not None else self.legal.sum(-1)
         ranked = self.legal_logits.topk(int(n_legal.max())).indices
         names = move_names(ranked.cpu().numpy(), self.positions.white_to_move[:, None])
         probs = self.probs.gather(-1, ranked).tolist()
-        return [
+        found = [
             dict(zip(moves[:n], p[:n], strict=True))
             for moves, p, n in zip(names, probs, n_legal.tolist(), strict=True)
+        ]
+        if not san:
+            return found
+        return [
+            {board.san(chess.Move.from_uci(move)): p for move, p in moves.items()}
+            for board, moves in zip(self.positions.boards, found, strict=True)
         ]
 
     def plot(self, path: PathLike | None = None, *, position: int = 0) -> Figure:
@@ -154,9 +162,17 @@ OutputT = TypeVar("OutputT", bound=ChessOutput)
 
 
 class ChessModel(HookedModel[BatchT, OutputT]):
+    """The base class of every chess network: Maia-1, Maia-2, Maia-3 and Leela.
+
+    >>> isinstance(model, ChessModel), model.reads_history
+    (True, False)
+    """
+
     batch_type: ClassVar[type[ChessBatch]] = ChessBatch
     default_elo: int | None = None
     """The rating for a bare FEN, if the network has one of its own."""
+    reads_history: ClassVar[bool] = False
+    """Whether the boards before a position are among the network's inputs."""
 
     def encode(self, positions: Positions) -> BatchT:
         raise NotImplementedError
@@ -171,7 +187,8 @@ class ChessModel(HookedModel[BatchT, OutputT]):
         """Encode positions for the model.
 
         Args:
-            inputs: `Positions`, FENs or `chess.Board`s.
+            inputs: `Positions`, FENs or `chess.Board`s; or a `chess.pgn.Game`, for every position
+                of its main line in which a move was played.
             elo: The mover's rating: one, or one for each position. `Positions` have their own,
                 which this replaces.
             opponent_elo: The opponent's rating. By default it is `elo`.
@@ -182,6 +199,10 @@ class ChessModel(HookedModel[BatchT, OutputT]):
         given: Any = inputs
         is_encoded = type(given) is self.batch_type and given.legal.device == self.device
         positions = given.positions if isinstance(given, ChessBatch) else given
+        if isinstance(given, chess.pgn.Game):
+            # Only so that a game without ratings is read. `elo` then takes the place of any.
+            filler = self.default_elo if elo is None else 1500
+            positions = Positions.from_file(given, filter=None, elo=filler)
         if not isinstance(positions, Positions):
             if (elo := self.default_elo if elo is None else elo) is None:
                 raise ValueError(

@@ -45,4 +45,4 @@ class MaiaConfig:
     @property
     def tokens(self) -> dict[str, axes.Axis]:
         """The axis along which the residual stream has its tokens."""
-        return {"token": axes.tokens(self.n_ctx)}
+        return {"token": axes.Axis(self.n_ctx, "place", takes_pos_slice=True)}

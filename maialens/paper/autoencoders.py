@@ -12,14 +12,14 @@ import maialens as ml
 from maialens.paper.samples import Samples
 
 POOLED = "hook_pooled"
-"""Stored too, since the model's own move can be found from it without a second forward pass."""
+"""Stored too for Maia-2, whose move follows from it without a second forward pass."""
 
 
 @dataclass(frozen=True)
 class Autoencoders:
     """One model's SAEs. Whatever is asked for is made, unless the folder has it already."""
 
-    model: ml.HookedMaia
+    model: ml.ChessModel
     """The model whose activations they read."""
     hooks: list[str]
     """The hook points, each of which gets an SAE."""
@@ -37,12 +37,12 @@ class Autoencoders:
             part: Which of the two.
 
         Returns:
-            The activations by hook name: at `hooks`, and at `POOLED`.
+            The activations by hook name: at `hooks`, and for Maia-2 at `POOLED`.
         """
         return ml.collect(
             self.model,
             self.samples.for_saes[part],
-            [*self.hooks, POOLED],
+            [*self.hooks, POOLED] if isinstance(self.model, ml.HookedMaia) else self.hooks,
             store=self.folder / "activations" / part,
             dtype=torch.float16,
             cluster=self.cluster,

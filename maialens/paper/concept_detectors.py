@@ -42,7 +42,7 @@ class Examples:
 
 
 def examples_of(
-    model: ml.HookedMaia,
+    model: ml.ChessModel,
     sae: SAE,
     positions: ml.Positions,
     stored: dict[str, ml.Activations] | None = None,
@@ -58,13 +58,14 @@ def examples_of(
     Returns:
         The examples.
     """
-    hook = sae.cfg.metadata.hook_name
-    found = stored or ml.collect(model, positions, [hook, POOLED])
-    vectors, pooled = (found[name].load(len(positions)) for name in (hook, POOLED))
-    moves = [
-        model(part, start_at=POOLED, activation=x).top_index.cpu()
-        for part, x in zip(positions.batches(_AT_ONCE), pooled.split(_AT_ONCE), strict=True)
-    ]
+    hook, is_maia2 = sae.cfg.metadata.hook_name, isinstance(model, ml.HookedMaia)
+    found = stored or ml.collect(model, positions, [hook, POOLED] if is_maia2 else hook)
+    vectors, parts = found[hook].load(len(positions)), positions.batches(_AT_ONCE)
+    if is_maia2:
+        pooled = zip(parts, found[POOLED].load(len(positions)).split(_AT_ONCE), strict=True)
+        moves = [model(part, start_at=POOLED, activation=x).top_index.cpu() for part, x in pooled]
+    else:
+        moves = [model(part).top_index.cpu() for part in parts]
     labels = ml.label_concepts(positions, CONCEPTS, moves=torch.cat(moves).numpy())
     return Examples(positions, vectors, ml.position_features(sae, vectors).cpu(), labels)
 

@@ -17,7 +17,7 @@ import chess
 import numpy as np
 from jaxtyping import Bool, Int
 
-from maialens import Evaluation, HookedMaia, Positions, concepts, label_concepts, skill_sweep
+from maialens import ChessModel, Evaluation, Positions, concepts, label_concepts, skill_sweep
 from maialens.reports import Numbers
 
 _MY_PIECES = concepts.PIECE_CONCEPTS[: 6 * 64]
@@ -83,7 +83,7 @@ def with_threats(positions: Positions) -> Positions:
     return positions[(threats & (piece_types(positions) != chess.KING)).any(1)]
 
 
-def candidates(model: HookedMaia, positions: Positions) -> Positions:
+def candidates(model: ChessModel, positions: Positions) -> Positions:
     """Keep the positions that may be cases, as far as can be told without an engine.
 
     Args:
@@ -102,7 +102,7 @@ def candidates(model: HookedMaia, positions: Positions) -> Positions:
 
 
 def select_cases(
-    model: HookedMaia,
+    model: ChessModel,
     positions: Positions,
     evaluations: Sequence[Evaluation | None],
     left_out: Counter[str],

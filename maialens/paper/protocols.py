@@ -82,7 +82,7 @@ def raised(
 
 
 def control(
-    model: ml.HookedMaia,
+    model: ml.ChessModel,
     sae: SAE,
     protocol: ProtocolName,
     positions: ml.Positions,

@@ -36,7 +36,7 @@ def reproduce(
 
     Args:
         out: The folder to write to.
-        model: Anything that `HookedMaia.from_pretrained` takes.
+        model: A name or a path for `load_model`. It must be a chess model that takes ratings.
         games: Files for `Positions.stream`, which are read side by side. By default, the games
             that ship with maialens.
         evals: A file of best moves, in the format of Lichess's evaluations database. Without it,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from maialens import HookedMaia, Positions
+from maialens import ChessModel, Positions
 from maialens.paper.intervention_set import InterventionSet, candidates, select_cases, with_threats
 from maialens.paper.samples import Samples
 from maialens.reports import Numbers, progress_bar, read_json, write_json
@@ -23,7 +23,7 @@ class Search:
         record: The JSON file that keeps what has been found.
     """
 
-    def __init__(self, model: HookedMaia, samples: Samples, record: Path) -> None:
+    def __init__(self, model: ChessModel, samples: Samples, record: Path) -> None:
         self._model, self._samples, self._record = model, samples, record
         state = read_json(record) if record.exists() else {}
         self.counts: Counter[str] = Counter(state.get("counts"))

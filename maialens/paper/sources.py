@@ -61,6 +61,8 @@ class Sources:
     ) -> None:
         self.games = [Path(path).expanduser() for path in games or [bundled_games()]]
         evals = evals or (None if games else bundled_evaluations())
+        self.drops_history = False
+        """Whether positions are read as bare boards, without the moves that led to them."""
         self.read_options = {"filter": "default", "balance": False, **read_options}
         for path in filter(None, [*self.games, evals]):
             if not Path(path).expanduser().is_file():
@@ -80,13 +82,14 @@ class Sources:
         Returns:
             The positions, in chunks.
         """
-        return Positions.stream(
+        chunks = Positions.stream(
             self.games,
             max_positions=max_positions,
             interleave=True,
             progress=False,
             **self.read_options,
         )
+        return map(Positions.without_history, chunks) if self.drops_history else chunks
 
     def evaluate(self, positions: Positions, uniform: bool = False) -> Sequence[Evaluation | None]:
         """Look up the best moves, or ask Stockfish for them.
@@ -134,6 +137,7 @@ class Sources:
             return printable(found)
 
         names = {"games": ", ".join(map(name, self.games)), "best_moves": name(self.best_moves)}
+        names |= {"history": "as bare boards, without history"} if self.drops_history else {}
         return names | ({"speed": speed} if (speed := self.read_options.get("speed")) else {})
 
     def identity(self) -> dict[str, Any]:

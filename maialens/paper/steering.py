@@ -22,7 +22,7 @@ TOP_MOVE = ml.metrics.per_position(lambda output: output.top_index, name="top mo
 class Steering:
     """A model, and the SAE features that stand for "this square is no longer attacked"."""
 
-    model: ml.HookedMaia
+    model: ml.ChessModel
     """The model that is steered."""
     sae: SAE
     """The SAE of its last block."""

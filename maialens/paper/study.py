@@ -82,7 +82,9 @@ class Study:
             read_options = _with_maia2s_filter(files, read_options)
         self.sources = Sources(files, evals, read_options, given.engine_depth)
         self.maia1, self.cluster = maia1_files(maia1), cluster
-        self.model = ml.HookedMaia.from_pretrained(model, device)
+        self.model = _rated_chess_model(model, device)
+        # The paper is about boards alone, and its cases are stored as FENs.
+        self.sources.drops_history = self.model.reads_history
         if given.strict and not read_options.get("speed"):
             self.sources.read_options["speed"] = "blitz" if self.model.name == "blitz" else "rapid"
         self.samples = Samples(self.sources, self.settings)
@@ -123,7 +125,7 @@ class Study:
         """The function that scores examples by each concept's best feature and its baselines."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.settings.seed)
-            model = ml.HookedMaia(self.model.cfg).to(self.model.device)
+            model = type(self.model)(self.model.cfg).to(self.model.device)
         model.name, hooks = "untrained", self.autoencoders.hooks[-1:]
         untrained = Autoencoders(model, hooks, self.samples, self.folder / model.name, self.cluster)
         return fit_detectors(self.training_examples, self.best_feature, self.probe, untrained)
@@ -188,6 +190,16 @@ class Study:
                 f"Candidates left out:{reasons or ' none'}"
             )
         return split
+
+
+def _rated_chess_model(name: PathLike, device: str | None) -> ml.ChessModel:
+    model = ml.load_model(name, device)
+    if not (isinstance(model, ml.ChessModel) and model.takes_ratings):
+        raise ValueError(
+            f"The paper is about what a rating changes, and {model.name} takes none. "
+            "Use a Maia-2 or a Maia-3, such as mini or maia3-mini."
+        )
+    return model
 
 
 def _with_maia2s_filter(files: Sequence[PathLike], options: dict[str, Any]) -> dict[str, Any]:

@@ -95,7 +95,7 @@ class Activations:
             variance; and the `digest`.
         """
         n_rows, sums, squares, digest = 0, torch.tensor(0.0), torch.tensor(0.0), hashlib.sha256()
-        for piece in self._pieces():
+        for piece in self.pieces():
             digest.update(piece.numpy().data)
             rows = piece.double()
             n_rows += len(rows)
@@ -140,7 +140,8 @@ class Activations:
         """
         return self.summary()[2]
 
-    def _pieces(self) -> Iterator[Float[Tensor, "row width"]]:
+    def pieces(self) -> Iterator[Float[Tensor, "row width"]]:
+        """Yields all the vectors in order, a few thousand at a time."""
         for shard in self.shards:
             for rows in shard().flatten(0, -2).split(ROWS_PER_SHARD):
                 yield rows.float().contiguous()

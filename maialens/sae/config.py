@@ -48,9 +48,12 @@ class SAETraining:
     and writes a checkpoint if there is a folder for them."""
     patience: int = 10
     """The number of checks in a row without a better validation score after which training
-    stops. The score is CC-AUC: the mean over concepts of the best feature's AUC."""
+    stops. With concept labels the score is CC-AUC, and without them the loss."""
     seed: int = 0
     """The seed for the initial weights and the order of the batches."""
+    target_l0: float | None = None
+    """The mean number of active features to reach, in any architecture, in place of `alpha` or `k`.
+    The penalty is then adjusted during training, and the thresholds at its end."""
 
     def __post_init__(self) -> None:
         if self.architecture not in get_args(Architecture):
@@ -64,14 +67,20 @@ class SAETraining:
             )
         for name in ("width", "k", "steps", "batch_size", "check_every", "patience", "seed"):
             self._check_number(name, whole=True)
-        for name in ("alpha", "lr"):
+        for name in ("alpha", "lr", "target_l0"):
             self._check_number(name, whole=False)
+        if self.target_l0 is not None and getattr(self, used) is not None:
+            raise ValueError(f"target_l0 takes the place of {used}. Give only one of them.")
+        if self.architecture in TOPK_FAMILY and (self.target_l0 or 0) % 1:
+            raise ValueError(f"A {self.architecture!r} SAE needs a whole number as target_l0.")
         if self.width is not None:
             self.check_width(self.width)
 
     @property
     def sparsity(self) -> float:
         """The value of `k` or of `alpha`, whichever the architecture uses, or its default."""
+        if self.target_l0 and self.architecture in TOPK_FAMILY:
+            return int(self.target_l0)
         return canonical(vars(self))[_sparsity_settings(self.architecture)[0]]
 
     def check_width(self, width: int) -> None:
@@ -80,6 +89,8 @@ class SAETraining:
         Args:
             width: The SAE's number of features.
         """
+        if self.target_l0 and self.target_l0 > width:
+            raise ValueError(f"target_l0={self.target_l0:g} is more than the {width} features.")
         if self.architecture in TOPK_FAMILY and self.sparsity > width:
             raise ValueError(
                 f"k={self.sparsity} is more than the SAE's {width} features. "
@@ -88,7 +99,7 @@ class SAETraining:
 
     def _check_number(self, name: str, whole: bool) -> None:
         value: Any = getattr(self, name)
-        if value is None and name in ("width", *_DEFAULTS):
+        if value is None and name in ("width", "target_l0", *_DEFAULTS):
             return
         may_be_zero = name in ("alpha", "seed")
         is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
@@ -111,6 +122,8 @@ def canonical(settings: Mapping[str, Any]) -> dict[str, Any]:
     if found.keys() >= {"architecture", *_DEFAULTS}:
         used, unused = _sparsity_settings(settings["architecture"])
         found |= {used: _DEFAULTS[used] if found[used] is None else found[used], unused: None}
+        # Folders from before there was a `target_l0` have no entry for it.
+        found = {name: x for name, x in found.items() if name != "target_l0" or x is not None}
     return found
 
 

@@ -1,21 +1,19 @@
-"""An SAE's features for positions."""
+"""The activations of an SAE's features, or of other units, in positions."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
 from maialens.hooks.contract import Inputs, join
-from maialens.hooks.edits import Each, Edit, Index
+from maialens.hooks.edits import Edit
 from maialens.hooks.model import HookedModel
-from maialens.hooks.runs import Runs, by_chunk
+from maialens.hooks.runs import by_chunk
 from maialens.hooks.saes import FEATURES_AT_ONCE, SAE, check_supported, writes_at
-from maialens.hooks.splice import Splice
-from maialens.measure.arrays import as_array
+from maialens.hooks.units import Source, Units, unit_indices
 
 
 @torch.no_grad()
@@ -47,59 +45,44 @@ def position_features(
 
 def feature_activations(
     model: HookedModel[Any, Any],
-    sae: SAE,
+    sae: Source,
     positions: Inputs,
-    features: Sequence[int] | Tensor | None = None,
+    features: Sequence[int | str] | Tensor | None = None,
     *,
+    by_place: bool = False,
     allow_other_model: bool = False,
-) -> Float[Tensor, "position feature"]:
-    """Run the model, and encode its activations with an SAE, without splicing it in.
+) -> Float[Tensor, "position *place feature"]:
+    """Run the model, and read an SAE's features or any other units. The run is left as it is.
 
     Args:
         model: The model.
-        sae: The SAE or transcoder.
+        sae: An SAE or a transcoder; a hook point, for its neurons, channels or dimensions, or the
+            length of each head's vector; or a `Direction`, for the component along it.
         positions: The positions to run.
-        features: The indices of the features to keep. By default all.
-        allow_other_model: Whether to accept an SAE that was trained on other weights.
+        features: The indices of the units to keep. By default all.
+        by_place: Give the value on each token, or on each square of the real board from a1 to h8,
+            rather than the largest of them. Padding is NaN.
+        allow_other_model: Whether to accept an SAE or a direction from other weights.
 
     Returns:
-        Each feature's activation. For an SAE on single tokens or squares, its largest there.
+        Each unit's activation.
 
     >>> tuple(feature_activations(model, sae, positions).shape)
     (20, 800)
+    >>> tuple(feature_activations(model, "cnn.hook_out", positions, [0, 1], by_place=True).shape)
+    (20, 64, 2)
     """
-    call, kept = (
-        model.new_call(),
-        slice(None) if features is None else feature_indices(sae, features),
-    )
-    splice = call.splice_of(sae, True, allow_other_model)
-    return by_chunk(
-        call, model.to_tokens(positions), lambda runs: features_in(runs, splice)[:, kept]
-    )
+    call = model.new_call()
+    units = Units.of(call, sae, allow_other_model)
+    kept = slice(None) if features is None else unit_indices(sae, features, units.size)
+    if by_place and not units.places:
+        raise ValueError(f"These units at {units.point.name} have one value in each position.")
 
+    def keep(values: Tensor) -> Tensor:
+        values = values[..., kept]
+        return values.where(~values.isneginf(), torch.nan) if by_place else values.amax(1)
 
-def features_in(runs: Runs, splice: Splice) -> Float[Tensor, "position feature"]:
-    runs.batch.check_readable(splice.reads, splice.pooled)
-    # An SAE that is attached has features of its own, which hooks may have edited.
-    is_attached = splice.features in runs.call.points.values()
-    point = splice.features if is_attached else splice.reads
-    vectors, present = point.to_vectors(runs.activation(point), splice.pooled), runs.batch.present
-    if present is not None:
-        # Padding repeats the first token, which changes no maximum.
-        vectors = vectors.where(present[..., None], vectors[:, :1])
-    return _largest(vectors) if is_attached else position_features(splice.sae, vectors)
-
-
-def feature_indices(sae: SAE, features: Index) -> Int[Tensor, " n"]:
-    """One feature, several, or each position's, as checked indices."""
-    given = features.values if isinstance(features, Each) else features
-    array = as_array(given).ravel()
-    if array.size and array.dtype.kind not in "iu":
-        raise ValueError("Name features by their indices, as whole numbers.")
-    if (outside := (array < 0) | (array >= sae.cfg.d_sae)).any():
-        last = sae.cfg.d_sae - 1
-        raise IndexError(f"There is no feature {array[outside][0]}: the SAE has 0 to {last}.")
-    return torch.from_numpy(array.astype(np.int64))
+    return by_chunk(call, model.to_tokens(positions), lambda runs: units.read(runs, keep))
 
 
 def edit_within(sae: SAE, kind: str, edit: Edit, allow_other_model: bool) -> Edit:

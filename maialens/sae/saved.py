@@ -37,13 +37,17 @@ def save_sae(sae: SAE, folder: PathLike) -> Path:
     return folder
 
 
-def load_sae(folder: PathLike, device: str | torch.device | None = None) -> SAE:
-    """Load an SAE from a folder in SAE-Lens's format.
+def load_sae(
+    folder: PathLike, device: str | torch.device | None = None, *, sae_id: str | None = None
+) -> SAE:
+    """Load an SAE in SAE-Lens's format, from a folder or from the Hugging Face hub.
 
     Args:
-        folder: The folder, or `"mini"` for the SAE that ships with maialens, which reads mini's
-            `blocks.1.hook_resid_post`, averaged over tokens.
+        folder: The folder; or `"mini"` or `"maia3-mini"`, for the SAE that ships with that model.
+            With `sae_id`, it is a repository on the hub, as in `"user/my-saes"`.
         device: Where the SAE runs. By default CUDA if there is one, else the CPU.
+        sae_id: The SAE's folder in that repository. `sae_lens.SAE.from_pretrained` fetches it, and
+            gives it in fp32.
 
     Returns:
         The SAE-Lens SAE, frozen and in the dtype in which it was saved.
@@ -53,7 +57,21 @@ def load_sae(folder: PathLike, device: str | torch.device | None = None) -> SAE:
     """
     import sae_lens
 
-    folder = data.FOLDER / "mini-sae" if folder == "mini" else Path(folder).expanduser()
+    if sae_id is None:
+        path = data.FOLDER / f"{folder}-sae" if folder in data.SAES else Path(folder).expanduser()
+        sae = _from_disk(path)
+    else:
+        sae, path = sae_lens.SAE.from_pretrained(str(folder), sae_id), Path(folder, sae_id)
+    check_format(sae.cfg.metadata.to_dict(), path, required=False)
+    # Its own copy of the weights, so that it does not depend on a mapped file.
+    for weight in sae.parameters():
+        weight.data = weight.data.clone()
+    return sae.to(default_device(device)).requires_grad_(False).eval()
+
+
+def _from_disk(folder: Path) -> SAE:
+    import sae_lens
+
     require_utf8(folder)
     cure = "Restore it from a copy, or train it again."
     verify_checksums(folder, f"{cure} If you changed it on purpose, remove {CHECKSUMS}.")
@@ -61,13 +79,8 @@ def load_sae(folder: PathLike, device: str | torch.device | None = None) -> SAE:
         raise FileNotFoundError(f"{folder} is not an SAE's folder: it has no cfg.json.")
     try:
         # On the CPU, so that only the files can be at fault. safetensors also refuses "mps:0".
-        sae = sae_lens.SAE.load_from_disk(folder, device="cpu")
+        return sae_lens.SAE.load_from_disk(folder, device="cpu")
     except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
         raise DamagedError(
             f"The SAE in {folder} is cut off or damaged ({error}). {cure}"
         ) from error
-    check_format(sae.cfg.metadata.to_dict(), folder, required=False)
-    # Its own copy of the weights, so that it does not depend on a mapped file.
-    for weight in sae.parameters():
-        weight.data = weight.data.clone()
-    return sae.to(default_device(device)).requires_grad_(False).eval()

@@ -1,16 +1,14 @@
 """A scorecard for any SAE: how sparse, how faithful, and how well its features match concepts."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from maialens.board.concepts import PAPER_CONCEPTS, label_concepts
+from maialens.board.concepts import PAPER_CONCEPTS
 from maialens.hooks import edits
 from maialens.hooks.contract import Inputs
 from maialens.hooks.edits import Edit
@@ -18,8 +16,9 @@ from maialens.hooks.model import HookedModel
 from maialens.hooks.runs import Runs, by_chunk
 from maialens.hooks.saes import SAE
 from maialens.measure import metrics
-from maialens.measure.arrays import ArrayLike, as_columns, as_flags
 from maialens.measure.auc import auc_result, best_features
+from maialens.measure.labels import Concepts, named_flags
+from maialens.measure.recording import recorded
 from maialens.measure.result import Result
 from maialens.sae.features import edit_within
 
@@ -69,11 +68,12 @@ def reconstruction(sae: SAE, *, allow_other_model: bool = False) -> Edit:
     return edit_within(sae, "error", edits.zero(""), allow_other_model)
 
 
+@recorded
 def scorecard(
     model: HookedModel[Any, Any],
     sae: SAE,
     positions: Inputs,
-    concepts: Mapping[str, ArrayLike] | pd.DataFrame | None = None,
+    concepts: Concepts | None = None,
     *,
     allow_other_model: bool = False,
 ) -> Scorecard:
@@ -83,7 +83,7 @@ def scorecard(
         model: The model.
         sae: The SAE or transcoder.
         positions: Positions from games that the SAE was not trained on.
-        concepts: Names, each with a flag for each position. By default the paper's 93 concepts.
+        concepts: Anything that `label_concepts` takes. By default the paper's 93 concepts.
             With flags for each token, or each square of the real board, each of those is scored.
             Otherwise a feature's largest value in the position is.
         allow_other_model: Whether to accept an SAE that was trained on other weights.
@@ -101,7 +101,8 @@ def scorecard(
         raise ValueError("This SAE has hooks or edits on the model. Remove them to score it.")
     call, splice = others.with_features_of(sae, allow_other_model)
     batch.check_readable(splice.reads, splice.pooled)
-    names, labels = _labels(concepts, batch)
+    names, labels = named_flags(batch, PAPER_CONCEPTS if concepts is None else concepts)
+    labels = labels if labels.ndim == 3 else labels[:, None]
     n_places = 1 if splice.pooled else math.prod(splice.features.shape(batch.n_tokens)[:-1])
     present = (
         torch.ones(len(batch), n_places).bool() if batch.present is None else batch.present.cpu()
@@ -147,13 +148,3 @@ def scorecard(
         cc_auc=auc_result(features[:, best_features(features, flags)], flags, game, names),
         dead=(~features.any(0)).float().mean().item(),
     )
-
-
-def _labels(concepts: Any, batch: Any) -> tuple[list[str], np.ndarray]:
-    """The concepts' names, and their flags as [position, place, concept]."""
-    if concepts is not None:
-        columns = [as_columns(as_flags(flags, str(name))) for name, flags in concepts.items()]
-        return list(concepts), np.stack(columns, axis=-1)
-    if not hasattr(batch, "positions"):
-        raise ValueError("The paper's concepts are for chess. Pass a dict of names and flags.")
-    return list(PAPER_CONCEPTS), label_concepts(batch.positions)[:, None]

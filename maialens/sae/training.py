@@ -42,16 +42,16 @@ def train_sae(
     Args:
         activations: The training data, from `collect` or `open_store`.
         cfg: The architecture and the training settings. By default, the paper's SAE.
-        validation: Activations of other games at the same hook point, and their concept labels
-            from `label_concepts`. With them, training stops early once CC-AUC (the mean over
-            concepts of the best feature's AUC) no longer improves.
+        validation: Activations of other games at the same hook point. Training then stops early
+            once the loss on them no longer falls. Given as a pair with their labels from
+            `label_concepts`, it goes by CC-AUC instead: the mean over concepts of the best AUC.
         checkpoints: A folder for checkpoints, from which the same call resumes after an
             interruption and gives the same SAE.
         device: Where to train. By default CUDA if there is one, else the CPU.
         progress: Whether to show a progress bar.
 
     Returns:
-        A frozen SAE-Lens SAE that reads raw activations: the best one by CC-AUC if there is
+        A frozen SAE-Lens SAE that reads raw activations: the best one if there is
         `validation`, else the last. Its `cfg.metadata` names its hook point and model, and holds
         the training `history`.
 
@@ -81,7 +81,7 @@ def train_saes(
     Args:
         activations: The training data, from `collect` or `open_store`.
         cfgs: The settings of each SAE.
-        validation: Activations of other games and their concept labels, for early stopping.
+        validation: Activations of other games, alone or with concept labels, for early stopping.
         checkpoints: A folder for checkpoints, with a subfolder for each SAE, numbered from 0.
         device: Where the SAEs are returned, and without a cluster where they train. By default
             CUDA if there is one, else the CPU.

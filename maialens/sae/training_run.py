@@ -1,4 +1,4 @@
-"""One SAE in training: its steps, its checks of CC-AUC, and its checkpoints."""
+"""One SAE in training: its steps, its checks on held-out data, and its checkpoints."""
 
 import shutil
 import tempfile
@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from jaxtyping import Bool, Float
 from sae_lens import SAE, TrainingSAE
 from sae_lens.config import SAETrainerConfig
 from sae_lens.constants import TRAINER_STATE_FILENAME
+from sae_lens.saes.sae import TrainStepInput
 from sae_lens.training.sae_trainer import SAETrainer
 from safetensors.torch import save_file
 from torch import Tensor
@@ -25,13 +27,16 @@ from maialens.folders import job_folder
 from maialens.measure.auc import cc_auc
 from maialens.sae.activations import Activations
 from maialens.sae.architectures import untrained_sae
-from maialens.sae.config import SAETraining, canonical
+from maialens.sae.config import TOPK_FAMILY, SAETraining, canonical
 from maialens.sae.features import position_features
 from maialens.sae.saved import load_sae, save_sae
+from maialens.sae.sparsity import Controller, set_l0
 
 _CHECKPOINTS = "step-" + "[0-9]" * 9
 
-Validation = tuple[Activations, Bool[np.ndarray, "position concept"]]
+_N_TO_SET_L0 = 4096
+
+Validation = Activations | tuple[Activations, Bool[np.ndarray, "position concept"]]
 
 
 @dataclass(frozen=True)
@@ -39,28 +44,37 @@ class TrainingData:
     """The activations that the SAEs of one call train on, with their statistics."""
 
     activations: Activations
-    validation: Validation | None
+    validation: Activations | None
+    labels: Bool[np.ndarray, "position concept"] | None
     mean: Float[Tensor, " width"]
     spread: float
     digest: str
 
     @classmethod
     def of(cls, activations: Activations, validation: Validation | None) -> Self:
-        if validation and validation[0].site != activations.site:
+        held_out, labels = validation if isinstance(validation, tuple) else (validation, None)
+        if held_out and held_out.site != activations.site:
             raise ValueError(
-                f"Validation is from {validation[0].site}, training from {activations.site}."
+                f"Validation is from {held_out.site}, training from {activations.site}."
             )
+        if labels is not None and np.ndim(labels) > 2:
+            raise ValueError("Validation takes concepts of whole positions, or no labels at all.")
         mean, spread, digest = activations.summary()
         if not spread > 1e-6 * mean.norm():
             raise ValueError(f"The activations at {activations.site.hook_name} do not vary.")
-        return cls(activations, validation, mean, spread, digest)
+        return cls(activations, held_out, labels, mean, spread, digest)
+
+    @cached_property
+    def sample(self) -> Float[Tensor, "row width"]:
+        """Some of the training vectors, drawn at random."""
+        return next(self.activations.batches(_N_TO_SET_L0, seed=0))
 
 
 class TrainingRun:
     """The training of one SAE, a step at a time, so that several can share their batches."""
 
     best: Any = None
-    """The export with the highest CC-AUC so far, or without validation the latest."""
+    """The export with the best validation score so far, or without validation the latest."""
 
     def __init__(self, data: TrainingData, cfg: SAETraining, device: torch.device) -> None:
         self.cfg, self._data = cfg, data
@@ -68,6 +82,8 @@ class TrainingRun:
         self._made_by = asdict(data.activations.site) | made_by
         sae = untrained_sae(cfg, len(data.mean), self._made_by | format_stamp())
         self._trainer = trainer_for(sae.to(device), cfg)
+        is_steered = cfg.target_l0 and cfg.architecture not in TOPK_FAMILY
+        self._controller = Controller(cfg.target_l0 or 0, cfg.steps) if is_steered else None
         self._folder: Path | None = None
         self._losses: list[Tensor] = []
         self._history: list[dict[str, float]] = []
@@ -75,8 +91,11 @@ class TrainingRun:
     @contextmanager
     def checkpointed_in(self, folder: Path) -> Iterator[None]:
         """Lock a folder for a `with` block, resume from it, and write checkpoints there."""
-        given = self._data.validation
-        held_out = given and [given[0].digest(), zlib.crc32(given[1].tobytes())]
+        given, labels = self._data.validation, self._data.labels
+        held_out = given and [
+            given.digest(),
+            None if labels is None else zlib.crc32(labels.tobytes()),
+        ]
         settings = self._made_by | {"validation": held_out}
         with job_folder(folder, settings, [_CHECKPOINTS], canonical) as self._folder:
             self._resume(self._folder)
@@ -92,9 +111,15 @@ class TrainingRun:
 
     def step(self, scaled: Float[Tensor, "batch width"]) -> None:
         # `fit` cannot stop early, and calls an evaluator only for wandb. This is its loop's body.
+        if self._controller:
+            (scheduler,) = self._trainer.coefficient_schedulers.values()
+            scheduler.current_value = self._controller.penalty
         with torch.enable_grad():
             self._trainer.maybe_reset_sparsity()
-            self._losses.append(self._trainer.step(scaled).loss.detach())
+            done = self._trainer.step(scaled)
+        self._losses.append(done.loss.detach())
+        if self._controller:
+            self._controller.observe(done.feature_acts.count_nonzero().item() / len(scaled))
         self._trainer.n_training_steps += 1
         if self.n_steps % self.cfg.check_every == 0 or self.n_steps == self.cfg.steps:
             self._check()
@@ -103,10 +128,17 @@ class TrainingRun:
         loss, self._losses = torch.stack(self._losses).mean(), []
         if not loss.isfinite():
             raise ValueError(f"The loss was not finite by step {self.n_steps}. Lower lr.")
-        check = {"step": self.n_steps, "loss": loss.item()}
+        check: dict[str, Any] = {"step": self.n_steps, "loss": loss.item()}
         exported = export(self._trainer.sae, self._data.mean, self._data.spread)
-        if given := self._data.validation:
-            check["cc_auc"] = cc_auc(position_features(exported, given[0].load()), given[1])
+        if self._controller:
+            check |= {"alpha": self._controller.alpha, "l0": self._controller.l0}
+        if self._controller or self.cfg.architecture in ("batchtopk", "matryoshka"):
+            set_l0(exported, self._data.sample, self.cfg.target_l0 or self.cfg.sparsity)
+        given, labels = self._data.validation, self._data.labels
+        if given and labels is not None:
+            check["cc_auc"] = cc_auc(position_features(exported, given.load()), labels)
+        elif given:
+            check["validation_loss"] = self._loss_on(given, exported)
         self._history.append(check)
         if self._checks_since_best() == 0:
             self.best = exported
@@ -115,8 +147,27 @@ class TrainingRun:
         if self._folder:
             self._checkpoint(self._folder)
 
+    @torch.no_grad()
+    def _loss_on(self, held_out: Activations, exported: SAE[Any]) -> float:
+        """At a set L0 this is the squared error alone. With `alpha`, it has the whole penalty, even
+        during the warm-up, or else the first and least sparse SAE would always be the best."""
+        data, sae, total, n_rows = self._data, self._trainer.sae, 0.0, 0
+        penalties = dict.fromkeys(self._trainer.coefficient_schedulers, self.cfg.sparsity)
+        for rows in (rows.to(sae.device) for rows in held_out.pieces()):
+            if self._controller or not penalties:
+                loss = ((exported(rows) - rows) / data.spread).square().sum(-1).mean()
+            else:
+                scaled = (rows - data.mean.to(rows)) / data.spread
+                given = TrainStepInput(scaled, penalties, None, self.n_steps, False)
+                loss = sae.training_forward_pass(given).loss
+            total, n_rows = total + loss.item() * len(rows), n_rows + len(rows)
+        return total / n_rows
+
     def _checks_since_best(self) -> int:
         scores = [check["cc_auc"] for check in self._history if "cc_auc" in check]
+        scores += [
+            -check["validation_loss"] for check in self._history if "validation_loss" in check
+        ]
         return len(scores) - 1 - int(np.argmax(scores)) if scores else 0
 
     def _checkpoint(self, folder: Path) -> None:
@@ -139,6 +190,10 @@ class TrainingRun:
             self._trainer.load_trainer_state(latest)
             self.best = load_sae(latest / "best", self._trainer.sae.device)
             self._history = self.best.cfg.metadata.history
+            if self._controller:
+                self._controller.alpha, self._controller.l0 = (
+                    self._history[-1][k] for k in ("alpha", "l0")
+                )
 
 
 def trainer_for(sae: TrainingSAE[Any], cfg: SAETraining) -> SAETrainer[Any, Any]:

@@ -4,6 +4,7 @@ from functools import singledispatch
 from typing import Any
 
 from maialens.analysis.catalogue import Catalogue
+from maialens.analysis.features import TopPositions
 from maialens.analysis.skill import SkillSweep
 from maialens.board.positions import Positions
 from maialens.measure.result import Result
@@ -27,6 +28,7 @@ figure_of.register(SkillSweep, results.plot_skill_sweep)
 
 html_of.register(Positions, notebook.positions_html)
 html_of.register(ChessOutput, notebook.output_html)
+html_of.register(TopPositions, notebook.top_html)
 html_of.register(Result, notebook.result_html)
 html_of.register(SkillSweep, lambda sweep: notebook.rating_slider(sweep).body)
 html_of.register(

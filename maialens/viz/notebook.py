@@ -1,11 +1,12 @@
 """How positions, outputs and results show themselves in a notebook."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import chess
 from markupsafe import Markup
 
+from maialens.analysis.features import TopPositions
 from maialens.analysis.skill import SkillSweep
 from maialens.board.positions import Positions
 from maialens.measure.result import Result
@@ -36,6 +37,16 @@ def output_html(output: ChessOutput) -> str:
     return render("boards.html.jinja", cards=cards, n_more=len(output) - len(cards))
 
 
+def top_html(top: TopPositions) -> str:
+    shown = range(min(len(top.positions), _N_BOARDS))
+    marked = [top.squares[row : row + 1] if top.squares else [] for row in shown]
+    cards = [
+        _card(top.positions[row], {}, " on ".join([f"{top.activations[row]:.3g}", *at]), at)
+        for row, at in zip(shown, marked, strict=True)
+    ]
+    return render("boards.html.jinja", cards=cards, n_more=len(top.positions) - len(cards))
+
+
 def result_html(result: Result) -> str:
     try:
         figure = Markup(style.to_svg(result.plot()))
@@ -63,8 +74,10 @@ def _output_card(output: ChessOutput) -> dict[str, Any]:
     return _card(output.positions, moves, caption(output.positions.boards[0], moves))
 
 
-def _card(position: Positions, arrows: Mapping[str, float], text: str) -> dict[str, Any]:
+def _card(
+    position: Positions, arrows: Mapping[str, float], text: str, marked: Sequence[str] = ()
+) -> dict[str, Any]:
     (board,) = position.boards
     side = "White" if board.turn else "Black"
     mover = f"{side} to move, {position.elo[0]} against {position.opponent_elo[0]}"
-    return {"svg": board_svg(board, arrows), "mover": mover, "text": text}
+    return {"svg": board_svg(board, arrows, marked), "mover": mover, "text": text}

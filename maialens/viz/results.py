@@ -2,7 +2,9 @@
 
 import math
 import re
+from dataclasses import replace
 from itertools import cycle, product
+from textwrap import shorten
 
 import chess
 import numpy as np
@@ -16,12 +18,22 @@ from maialens.analysis.skill import SkillSweep
 from maialens.board.notation import BoardLike, parse_board
 from maialens.board.ratings import LEVEL_ELOS
 from maialens.files import PathLike
+from maialens.measure.regrouping import can_be_mirrored, square_axes
 from maialens.measure.result import Result
 from maialens.viz import style
 from maialens.viz.boards import draw_squares
 
 # Axes whose labels are quantities, which a line may join. Other whole numbers are names.
-_ORDERED_AXES = ("level", "opponent_level", "elo", "opponent_elo", "strength", "amount", "factor")
+_ORDERED_AXES = (
+    "level",
+    "opponent_level",
+    "elo",
+    "opponent_elo",
+    "strength",
+    "amount",
+    "factor",
+    "ply",
+)
 _MOST_BARS, _MOST_COLUMNS, _MOST_PANELS = 25, 128, 64
 _SQUARE_CONCEPT = re.compile(r"(.+_)([a-h][1-8])(_mine|_opponent|)")
 
@@ -31,30 +43,38 @@ class TooManyPanelsError(ValueError):
 
 
 def plot_result(
-    result: Result, path: PathLike | None = None, board: BoardLike | None = None
+    result: Result,
+    path: PathLike | None = None,
+    board: BoardLike | None = None,
+    ax: style.Panels = None,
 ) -> Figure:
     if not result.axes and {"counted", "gap"} & {*result.data.coords}:
         # Only the mean of such numbers means anything, so they get a bar and not a histogram.
         result = Result.stack("measure", {result.name: result})
-    result, concept = _concepts_as_squares(result)
+    result, title = _concepts_as_squares(result)
+    if board is None and _has_both_sides(result):
+        result = result.from_mover()
+    if result.side == "mover":
+        title = "from the mover's side"
+    result = _with_names(result)
     lone = [axis for axis in result.axes if result.data.sizes[axis] == 1 and axis != "square"]
     if len(result.axes) > 1:
-        result = Result(result.data.squeeze(lone[: len(result.axes) - 1], drop=True))
+        result = replace(result, data=result.data.squeeze(lone[: len(result.axes) - 1], drop=True))
     ordered = [a for a in result.axes if a in _ORDERED_AXES or result.data[a].dtype.kind == "f"]
     others = [axis for axis in result.axes if axis not in ordered[:1]]
     few_lines = len(others) < 2 and all(
         result.data.sizes[a] <= len(style.LINE_COLOURS) for a in others
     )
 
-    if "square" in result.axes:
-        figure = _plot_maps(
-            result.mean().reindex(square=chess.SQUARE_NAMES), ["square"], _board_of(result, board)
-        )
-        figure.suptitle(concept, fontsize=11)
+    if "square" in result.axes and "square" in square_axes(result.data):
+        mean = result.mean().reindex(square=chess.SQUARE_NAMES)
+        figure = _plot_maps(mean, ["square"], _board_of(result, board), title, ax)
     elif len(result.axes) > 1 and not (ordered and few_lines):
-        figure = _plot_maps(result.mean(), list(result.axes[-2:]), None)
+        figure = _plot_maps(result.mean(), list(result.axes[-2:]), None, title, ax)
     else:
-        figure, (axes,) = style.subplots(size=(6, 3.8))
+        n_bars = min(result.data.shape[-1], _MOST_BARS) if result.axes and not ordered else 12
+        figure, (axes,) = style.subplots(size=(6, 1.1 + 0.22 * max(n_bars, 4)), given=ax)
+        axes.set_title(title, fontsize=10)
         if not result.axes:
             axes.hist(result.values[~np.isnan(result.values)], bins=30, color=style.BLUE)
             axes.set(xlabel=style.plain(result.name), ylabel="positions")
@@ -106,6 +126,23 @@ def _concepts_as_squares(result: Result) -> tuple[Result, str]:
     ), f"{style.plain(families.pop())}, from the mover's side"
 
 
+def _has_both_sides(result: Result) -> bool:
+    """Whether a mean would add one colour's e2 to the other's, which is its e7."""
+    data = result.data
+    is_mixed = "white_to_move" in data.coords and len(set(data["white_to_move"].to_numpy())) > 1
+    return result.side == "board" and is_mixed and bool(square_axes(data)) and can_be_mirrored(data)
+
+
+def _with_names(result: Result) -> Result:
+    if not (result.names and "feature" in result.axes):
+        return result
+    features = result.data["feature"].to_numpy().tolist()
+    labels = [
+        f"{f} {shorten(result.names.get(f, ''), 40, placeholder='...')}".strip() for f in features
+    ]
+    return Result(result.data.assign_coords(feature=labels), limits=result.limits)
+
+
 def _board_of(result: Result, given: BoardLike | None) -> chess.Board | None:
     fens = set(result.data["fen"].to_numpy().tolist()) if "fen" in result.data.coords else set()
     if given is None and len(fens) == 1:
@@ -114,7 +151,7 @@ def _board_of(result: Result, given: BoardLike | None) -> chess.Board | None:
 
 
 def _draw_lines(axes: Axes, result: Result, along: str, others: list[str]) -> None:
-    result = Result(result.data.sortby(along))
+    result = replace(result, data=result.data.sortby(along))
     lines: dict[str | None, Result] = {None: result}
     for axis in others:
         lines = {
@@ -125,24 +162,25 @@ def _draw_lines(axes: Axes, result: Result, along: str, others: list[str]) -> No
         draw_line(axes, line.mean(), line.interval(), label, colour)
     axes.set(xlabel=style.plain(along), ylabel=style.plain(result.name))
     if others:
-        axes.legend(title=style.plain(others[0]), frameon=False)
+        style.legend_beside(axes, style.plain(others[0]))
 
 
 def _draw_bars(axes: Axes, result: Result) -> None:
     (axis,), n_cells = result.axes, result.data.shape[1]
     table = result.summary() if n_cells <= _MOST_BARS else result.top(_MOST_BARS)
-    places, origin = np.arange(len(table)), 0.5 if result.name == "AUC" else 0
+    places, origin = np.arange(len(table)), result.chance
     labels = list(map(style.plain, table.index))
     axes.barh(places, table["mean"] - origin, left=origin, color=style.BLUE, tick_label=labels)
     axes.hlines(places, table["low"], table["high"], color="black", linewidth=1)
     axes.axvline(origin, color=style.GREY, linewidth=0.8)
     axes.invert_yaxis()
-    axes.figure.set_figheight(1.1 + 0.22 * max(len(table), 4))  # type: ignore[union-attr]
     shown = "" if n_cells <= _MOST_BARS else f" (the largest {len(table)} of {n_cells:,})"
     axes.set(xlabel=style.plain(result.name), ylabel=style.plain(axis) + shown)
 
 
-def _plot_maps(mean: xr.DataArray, inner: list[str], board: chess.Board | None) -> Figure:
+def _plot_maps(
+    mean: xr.DataArray, inner: list[str], board: chess.Board | None, title: str, ax: style.Panels
+) -> Figure:
     """A heat map over the `inner` axes for each cell of the others, all on one scale."""
     outer = {str(axis): mean[axis].to_numpy() for axis in mean.dims if axis not in inner}
     if (n_panels := math.prod(map(len, outer.values()))) > _MOST_PANELS:
@@ -150,12 +188,12 @@ def _plot_maps(mean: xr.DataArray, inner: list[str], board: chess.Board | None) 
             f"That would be {n_panels} panels. Pick some with .sel(...) first."
         )
     if inner == ["square"]:
-        figure, panels = style.subplots(n_panels, (3.5, 3.5) if outer else (4.6, 3.7), per_row=4)
+        figure, panels = style.subplots(n_panels, (3.5, 3.5) if outer else (4.6, 3.7), 4, ax)
     elif outer:
         per_row = min(8, len(list(outer.values())[-1]))
-        figure, panels = style.subplots(n_panels, (2.6, 2.4), per_row)
+        figure, panels = style.subplots(n_panels, (2.6, 2.4), per_row, ax)
     else:
-        figure, panels = style.subplots(size=(6, min(4.8, 1.6 + 0.4 * mean.shape[0])))
+        figure, panels = style.subplots(size=(6, min(4.8, 1.6 + 0.4 * mean.shape[0])), given=ax)
     colours = style.colour_scale(mean.to_numpy(), str(mean.name))
     for panel, labels in zip(panels, product(*outer.values()), strict=True):
         cell = dict(zip(outer, labels, strict=True))
@@ -163,7 +201,11 @@ def _plot_maps(mean: xr.DataArray, inner: list[str], board: chess.Board | None) 
             image = draw_squares(panel, mean.sel(cell).to_numpy(), board, **colours)
         else:
             image = _draw_grid(panel, mean.sel(cell), colours)
-        panel.set_title(style.plain(", ".join(f"{k} {v}" for k, v in cell.items())), fontsize=10)
+        labelled = style.plain(", ".join(f"{k} {v}" for k, v in cell.items()))
+        # On axes that were given, the figure's own title is not ours to set.
+        panel.set_title("\n".join(filter(None, [title * (ax is not None), labelled])), fontsize=10)
+    if ax is None:
+        figure.suptitle(title, fontsize=11)
     figure.colorbar(image, ax=panels, label=style.plain(mean.name), shrink=0.9 if outer else 1)
     return figure
 

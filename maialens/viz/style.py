@@ -1,6 +1,7 @@
 """What all figures share. Colours are Okabe and Ito's, for colour-blind readers."""
 
 import io
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib as mpl
@@ -24,6 +25,9 @@ AUC_SCALE: dict[str, Any] = {
 _FOR_PAPER: Any = {"pdf.fonttype": 42, "savefig.dpi": 200, "svg.hashsalt": "maialens"}
 
 
+Panels = Axes | Sequence[Axes] | None
+
+
 class Picture(Figure):
     """A figure that saves fit for a paper, and that a notebook shows without pyplot."""
 
@@ -36,8 +40,20 @@ class Picture(Figure):
 
 
 def subplots(
-    n_panels: int = 1, size: tuple[float, float] = (4.8, 3.6), per_row: int = 4
+    n_panels: int = 1,
+    size: tuple[float, float] = (4.8, 3.6),
+    per_row: int = 4,
+    given: Panels = None,
 ) -> tuple[Figure, list[Axes]]:
+    """A new figure and its panels, unless the user has given panels to draw on."""
+    if given is not None:
+        panels: list[Any] = list(np.ravel(given))  # type: ignore[arg-type]
+        if len(panels) != n_panels:
+            raise ValueError(
+                f"This figure has {n_panels} panels, and ax= has {len(panels)}. Give one for each, "
+                "or pick a part of the result with .sel(...)."
+            )
+        return panels[0].get_figure(root=True), panels
     n_columns = min(n_panels, per_row)
     n_rows = -(-n_panels // n_columns)
     figure = Picture(figsize=(size[0] * n_columns, size[1] * n_rows), layout="constrained")
@@ -45,6 +61,11 @@ def subplots(
     for panel in panels:
         panel.spines[["top", "right"]].set_visible(False)
     return figure, panels
+
+
+def legend_beside(axes: Axes, title: str | None = None) -> None:
+    """To the right of the panel, where it can cover no data."""
+    axes.legend(title=title, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
 
 
 def annotated_map(axes: Axes, values: np.ndarray, spec: str) -> None:

@@ -54,7 +54,8 @@ def directions(study: Study) -> dict[str, Float[Tensor, "run 64 width"]]:
         study: The study, on whose training examples they are found.
 
     Returns:
-        The directions by name: the `RIVALS`, `other_square` and `random`.
+        The directions by name: the `RIVALS`, `other_square` and `random`. Only Maia-2 has
+        `policy`, since a policy head that multiplies two squares' vectors has no such direction.
     """
     own, rows, examples = study.steering.feature, study.sae.W_dec.cpu(), study.training_examples
     n_runs, seed = study.settings.n_random_runs, study.settings.seed
@@ -64,14 +65,17 @@ def directions(study: Study) -> dict[str, Float[Tensor, "run 64 width"]]:
         kind @ examples.vectors / kind.sum(1, keepdim=True).clamp(min=1)
         for kind in (flags, 1 - flags)
     )
-    by_policy = [ml.move_direction(study.model, name).vector for name in chess.SQUARE_NAMES]
+    by_policy = {}
+    if isinstance(study.model, ml.HookedMaia):
+        of_moves = [ml.move_direction(study.model, name).vector for name in chess.SQUARE_NAMES]
+        by_policy["policy"] = torch.stack(of_moves)[None].cpu()
     other_square = other_features(own, np.unique(own[own != NO_FEATURE]), n_runs, seed)
     random = torch.Generator().manual_seed(seed)
     return {
         "feature": rows[own][None],
         "mean_difference": (where_true - where_false)[None],
         "probe": study.probe.get_parameter("0.weight")[None, SQUARE_COLUMNS],
-        "policy": torch.stack(by_policy)[None].cpu(),
+        **by_policy,
         "other_square": rows[other_square],
         "random": torch.randn(n_runs, 64, rows.shape[1], generator=random),
     }
@@ -80,9 +84,8 @@ def directions(study: Study) -> dict[str, Float[Tensor, "run 64 width"]]:
 def draw(numbers: Numbers) -> dict[str, object]:
     """Returns the figure of each direction's shift at every strength."""
     figure, (axes,) = style.subplots(size=(6.4, 3.8))
-    lines = {
-        label: numbers["directions"][key]["shift_by_strength"] for key, label in RIVALS.items()
-    }
+    found = numbers["directions"]
+    lines = {RIVALS[key]: found[key]["shift_by_strength"] for key in RIVALS if key in found}
     draw_series(axes, lines, xscale="log", xlabel="strength", ylabel="levels earlier")
     draw_baseline(axes, 0, "unedited")
     return {"figure": figure}

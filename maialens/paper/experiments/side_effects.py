@@ -34,7 +34,7 @@ def run(study: Study) -> Numbers:
     quiet, squares = _quiet_positions(study)
     return {
         "needed": {kind: (needed == kind).sum() for kind in RESPONSES},
-        "fixes": {name: _fixes(study, by_name[name], needed) for name in RIVALS},
+        "fixes": {name: _fixes(study, by_name[name], needed) for name in RIVALS if name in by_name},
         "n_quiet": len(quiet),
     } | (_when_quiet(study, by_name, quiet, squares) if len(quiet) else {})
 

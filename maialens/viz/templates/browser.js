@@ -1,12 +1,13 @@
 "use strict";
 // Data only ever becomes text nodes and attribute values, never markup.
 
-const BLUE = "#0072b2", ORANGE = "#d55e00", PAGE = 100;
+const BLUE = "#0072b2", ORANGE = "#d55e00", MARKED = "#f0873c", PAGE = 100;
 const PIECES = { p: "pawn", n: "knight", b: "bishop", r: "rook", q: "queen", k: "king" };
 const shards = new Map();
 let features, perShard, nShown = PAGE, order = { key: "auc", sign: -1 };
 
 const $ = (selector) => document.querySelector(selector);
+const UNIT = $("nav").dataset.unit;
 const percent = (x, digits = 0) => `${(100 * x).toFixed(digits)}%`;
 const signed = (x, digits = 0) => (x < 0 ? "−" : "+") + percent(Math.abs(x), digits);
 
@@ -25,11 +26,13 @@ function matching() {
   const least = Number($("#least").value) / 100, most = Number($("#most").value || 100) / 100;
   const direction = Number($("#rating").value);
   const rows = [];
-  features.forEach(([density, rating, concepts], id) => {
-    const [concept, auc] = concepts.find(([name]) => name.includes(wanted)) ?? ["", 0];
+  const has = (text) => text.toLowerCase().replaceAll(" ", "_").includes(wanted);
+  features.forEach(([density, rating, concepts, name], id) => {
+    const isNamed = name && has(name);
+    const [concept, auc] = concepts.find(([one]) => isNamed || has(one)) ?? ["", 0];
     const rated = !direction || direction * rating >= 0.1;
-    if ((concept || !wanted) && density >= least && density <= most && rated) {
-      rows.push({ id, concept, auc, density, rating });
+    if ((concept || isNamed || !wanted) && density >= least && density <= most && rated) {
+      rows.push({ id, name, concept, auc, density, rating });
     }
   });
   const { key, sign } = order;
@@ -38,7 +41,7 @@ function matching() {
 
 function showIndex() {
   const rows = matching();
-  $("#count").textContent = `${rows.length.toLocaleString("en")} features`;
+  $("#count").textContent = `${rows.length.toLocaleString("en")} ${UNIT}s`;
   $("#more").hidden = rows.length <= nShown;
   for (const heading of document.querySelectorAll("#index th")) {
     const direction = order.sign > 0 ? "ascending" : "descending";
@@ -47,13 +50,16 @@ function showIndex() {
   $("#index tbody").replaceChildren(...rows.slice(0, nShown).map((row) =>
     html("tr", { "data-id": row.id, class: location.hash === `#${row.id}` ? "open" : "" },
       html("td", {}, html("a", { href: `#${row.id}` }, row.id)),
-      html("td", { class: "text" }, row.concept || (row.density ? "" : "never active")),
+      html("td", { class: "text" }, row.name ? [html("b", {}, row.name), html("br", {})] : [],
+        row.concept || (row.density ? "" : "never active")),
       html("td", {}, row.concept ? row.auc.toFixed(2) : ""),
       html("td", {}, percent(row.density, 1)),
       html("td", {}, row.density ? signed(row.rating) : ""))));
 }
 
 // Pictures
+
+const nameOf = (index) => "abcdefgh"[index % 8] + ((index >> 3) + 1);
 
 function board(size, flipped, square) {
   const drawn = svg("svg", { width: size, height: size, viewBox: "-22 0 382 382", role: "img" });
@@ -65,7 +71,7 @@ function board(size, flipped, square) {
   for (let index = 0; index < 64; index++) {
     const seen = flipped ? 63 - index : index, x = 45 * (seen % 8), y = 45 * (7 - (seen >> 3));
     const { piece, tip, ...look } = square(index);
-    const cell = svg("g", { "data-square": "abcdefgh"[index % 8] + ((index >> 3) + 1) },
+    const cell = svg("g", { "data-square": nameOf(index) },
       svg("rect", { x, y, width: 45, height: 45, ...look }), tip ? svg("title", {}, tip) : []);
     if (piece) {
       const colour = piece === piece.toLowerCase() ? "black" : "white";
@@ -76,14 +82,14 @@ function board(size, flipped, square) {
   return drawn;
 }
 
-function position([fen, elo, activation]) {
+function position([fen, elo, activation], firedOn) {
   const [placement, turn] = fen.split(" ");
   const squares = placement.replace(/\d/g, (n) => " ".repeat(n)).split("/").reverse().join("");
   const drawn = board(170, turn === "b", (index) => ({
     piece: squares[index].trim(),
-    fill: (index + (index >> 3)) % 2 ? "#f4e9d6" : "#d9bf9b",
+    fill: nameOf(index) === firedOn ? MARKED : (index + (index >> 3)) % 2 ? "#f4e9d6" : "#d9bf9b",
   }));
-  const text = `${activation.toPrecision(3)} · ${turn === "b" ? "Black" : "White"}, ${elo}`;
+  const text = `${activation.toPrecision(3)}${firedOn ? ` on ${firedOn}` : ""} · ${turn === "b" ? "Black" : "White"}, ${elo}`;
   return html("figure", { title: fen }, drawn, html("figcaption", {}, text));
 }
 
@@ -126,15 +132,16 @@ function pairs(rows, format) {
 }
 
 function details(id, feature) {
-  const heading = html("h2", {}, `Feature ${id}`);
+  const heading = html("h2", {}, `${UNIT[0].toUpperCase()}${UNIT.slice(1)} ${id}`, feature.name && `: ${feature.name}`);
   if (!feature.density) return [heading, html("p", {}, "It is active in none of these positions.")];
   const strongest = Math.max(...feature.squares.map(([, r]) => Math.abs(r)));
-  const boards = (rows) => html("div", { class: "row boards" }, rows.map(position));
+  const boards = (rows, first) => html("div", { class: "row boards" },
+    rows.map((row, i) => position(row, feature.fired_on[first + i])));
   const effect = (x) => signed(x, 1);
   return [
     heading,
     html("p", {}, `Active in ${percent(feature.density, 1)} of the positions.`),
-    section("Top boards", "Activation, side to move and its rating.", boards(feature.top)),
+    section("Top boards", "Activation, side to move and its rating.", boards(feature.top, 0)),
     html("div", { class: "row" },
       section("Best concepts", "AUC in these positions.", pairs(feature.concepts, (x) => x.toFixed(2))),
       section("Promotes", "Probability owed to it, on its top boards.", pairs(feature.promotes, effect)),
@@ -147,7 +154,7 @@ function details(id, feature) {
       section("Squares and pieces",
         `The piece that correlates most on each square: orange with it, blue against, up to |r| = ${strongest}.`,
         company(feature.squares))),
-    section("Across its range", "From strong to weak.", boards(feature.across)),
+    section("Across its range", "From strong to weak.", boards(feature.across, feature.top.length)),
   ];
 }
 

@@ -1,0 +1,128 @@
+"""Concepts in any form that a user may give them, as names and flags."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import chess
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool
+
+from maialens.board.bitboards import unpack
+from maialens.board.concepts import PAPER_CONCEPTS, label_by_name
+from maialens.board.notation import about_position
+from maialens.board.positions import Moves, Positions
+from maialens.hooks.axes import Axis
+from maialens.hooks.contract import Batch
+from maialens.hooks.point import Point
+from maialens.measure.arrays import ArrayLike, as_columns, as_flags
+
+Rule = Callable[[chess.Board], bool | Iterable[chess.Square]]
+"""From the real board to whether a concept holds, or to the squares on which it does."""
+Concepts: TypeAlias = (
+    str | Rule | Sequence[str | Rule] | Mapping[str, str | Rule | ArrayLike] | pd.DataFrame
+)
+"""Names from `maialens.concepts`, functions of a `chess.Board`, or names of your own with flags."""
+Flags = Bool[np.ndarray, "position *place concept"]
+
+
+def label_concepts(
+    positions: Positions, concepts: Concepts = PAPER_CONCEPTS, *, moves: Moves | None = None
+) -> Flags:
+    """Say which concepts hold in each position, or on each of its squares.
+
+    Args:
+        positions: The positions to label.
+        concepts: One concept, a list of them, or a dict that gives each a name. A concept is a name
+            from `maialens.concepts`, in which any square is named from the mover's side; a function
+            from the real `chess.Board` to a flag or to a `chess.SquareSet`; or, in a dict or a data
+            frame, flags for each position or for each square of its real board.
+        moves: The moves that `no_longer_attacked_*`, `move_from` and `move_to` are about: one for
+            all positions or one for each. By default they are the moves that were played.
+
+    Returns:
+        Flags as [position, concept]. If any concept is about squares, they are [position, square,
+        concept], with the real board's squares from a1 to h8. One concept still has its own axis.
+
+    >>> positions = Positions.from_fens("4k3/8/8/3p4/4N3/8/8/4K3 w - - 0 30", elo=1500)
+    >>> label_concepts(positions, ["in_check", "no_longer_attacked_e4"], moves="Nc3").tolist()
+    [[False, True]]
+    >>> label_concepts(positions, ["threatened_mine", chess.Board.checkers]).sum(1).tolist()
+    [[1, 0]]
+    """
+    return named_flags(positions, concepts, moves)[1]
+
+
+def named_flags(
+    sample: Any, concepts: Concepts, moves: Moves | None = None
+) -> tuple[list[str], Flags]:
+    """The concepts' names and their flags, for positions or for any model's batch."""
+    named, positions = _by_name(concepts), getattr(sample, "positions", sample)
+    ours = [concept for _, concept in named if isinstance(concept, str)]
+    has_rules = any(callable(concept) for _, concept in named)
+    if (ours or has_rules) and not isinstance(positions, Positions):
+        raise ValueError(
+            "Concepts by name or by rule are for chess. Pass a dict of names and flags."
+        )
+    known = label_by_name(positions, ours, moves) if ours else {}
+    boards = positions.boards if has_rules else []
+
+    def flags_of(name: str, concept: Any) -> np.ndarray:
+        if isinstance(concept, str):
+            return known[concept]
+        flags = _by_rule(name, concept, boards) if callable(concept) else as_flags(concept, name)
+        if len(flags := np.atleast_1d(flags)) != len(sample):
+            raise ValueError(f"{name} has {len(flags)} labels for {len(sample)} positions.")
+        return flags.ravel() if flags.size == len(flags) else as_columns(flags)
+
+    columns = [flags_of(name, concept) for name, concept in named]
+    if len(shapes := {column.shape for column in columns if column.ndim > 1}) > 1:
+        raise ValueError(f"The concepts have flags of different shapes: {sorted(shapes)}.")
+    if shapes:
+        shape = shapes.pop()
+        columns = [c if c.ndim > 1 else np.broadcast_to(c[:, None], shape) for c in columns]
+    return [name for name, _ in named], np.stack(columns, axis=-1)
+
+
+def require_labels_fit(
+    n_labels: int, places: Mapping[str, Axis], point: Point, batch: Batch
+) -> None:
+    """Refuse labels for each square or token, unless there is a value at just those places."""
+    if [n_labels] != [axis.length(batch.n_tokens) for axis in places.values()]:
+        has = "".join(f"{axis.length(batch.n_tokens)} {name}s" for name, axis in places.items())
+        raise ValueError(
+            f"These concepts have {n_labels} labels in each position, and {point.name} has "
+            f"{has or 'a single vector'} there. Use concepts of the whole position, or a hook "
+            "point or an SAE that has a vector for each label."
+        )
+
+
+def _by_name(concepts: Any) -> list[tuple[str, Any]]:
+    if isinstance(concepts, Mapping | pd.DataFrame):
+        named = [(str(name), concept) for name, concept in concepts.items()]
+    else:
+        given = [concepts] if isinstance(concepts, str) or callable(concepts) else list(concepts)
+        if not all(isinstance(concept, str) or callable(concept) for concept in given):
+            raise TypeError("Flags need a name. Pass them as {'my concept': flags}.")
+        named = [(c if isinstance(c, str) else getattr(c, "__name__", "rule"), c) for c in given]
+        if len(dict(named)) < len(set(given)):
+            raise ValueError("Two of these functions have one name. Pass {'a name': function}.")
+    if not named:
+        raise ValueError("There are no concepts to label.")
+    return named
+
+
+def _by_rule(name: str, rule: Rule, boards: list[chess.Board]) -> np.ndarray:
+    answers = []
+    for row, board in enumerate(boards):
+        with about_position(row):
+            # A copy, since a rule may well push a move.
+            answers.append(rule(board.copy()))
+    if all(isinstance(answer, bool | np.bool_) for answer in answers):
+        return np.array(answers, dtype=bool)
+    if not all(isinstance(a, Iterable) and not isinstance(a, str) for a in answers):
+        raise ValueError(
+            f"{name} must always return True or False, or always a chess.SquareSet. "
+            "A number could be a count, a square or a mask, so wrap it in bool() or SquareSet()."
+        )
+    return unpack(np.array([chess.SquareSet(answer).mask for answer in answers], dtype=np.uint64))

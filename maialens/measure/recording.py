@@ -1,0 +1,84 @@
+"""A result remembers the call that made it: the function, the model and the arguments."""
+
+import inspect
+import reprlib
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache, wraps
+from importlib.metadata import version
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+from torch import nn
+
+from maialens.hooks.contract import Sample
+from maialens.hooks.saes import feature_names, writes_at
+from maialens.hooks.staged import StagedModel, fingerprint_of
+from maialens.measure.metrics import Metric
+from maialens.measure.result import Result
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_LONGEST_LIST = 64
+_BRIEFLY = reprlib.Repr()
+_BRIEFLY.maxother = 200
+
+
+def recorded(analysis: Callable[P, T]) -> Callable[P, T]:
+    """Make an analysis fill in `about` of the result that it gives, or of those that it holds."""
+    signature = inspect.signature(analysis)
+
+    @wraps(analysis)
+    def recording(*args: P.args, **kwargs: P.kwargs) -> T:
+        found: Any = analysis(*args, **kwargs)
+        (bound := signature.bind(*args, **kwargs)).apply_defaults()
+        given = dict(bound.arguments)
+        about = {"call": analysis.__qualname__, "maialens": _version()}
+        about |= {"model": _model(given.pop("model"))}
+        about |= {"settings": {name: _described(value) for name, value in given.items()}}
+        saes = [value for value in given.values() if isinstance(value, nn.Module)]
+        names = dict(feature_names(saes[0])) if len(saes) == 1 else {}
+
+        def stamped(result: Result) -> Result:
+            return replace(result, about=about, names=names if "feature" in result.axes else {})
+
+        if isinstance(found, Result):
+            return stamped(found)  # type: ignore[return-value]
+        held = {name: stamped(x) for name, x in vars(found).items() if isinstance(x, Result)}
+        return replace(found, **held)
+
+    return recording
+
+
+@cache
+def _version() -> Any:
+    return version("maialens")
+
+
+def _model(model: Any) -> dict[str, object]:
+    call = model.new_call()
+    return {
+        "name": model.name,
+        "fingerprint": model.fingerprint,
+        "precision": model.precision,
+        "hooks": [point.name for point, _ in call.hooks],
+        "saes": [_described(splice.sae) for splice in call.splices],
+    }
+
+
+def _described(value: Any) -> object:
+    """An argument as JSON. What is too large for that is named, so that it can be recognised."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, nn.Module) and not isinstance(value, StagedModel):
+        return f"SAE {fingerprint_of(value)} at {writes_at(value)}"
+    if isinstance(value, Metric):
+        return value.name
+    if isinstance(value, Sample):
+        return f"{len(value):,} positions"
+    if isinstance(value, Mapping):
+        return {str(key): _described(one) for key, one in value.items()}
+    if isinstance(value, list | tuple) and len(value) <= _LONGEST_LIST:
+        return list(map(_described, value))
+    return getattr(value, "__name__", None) or _BRIEFLY.repr(value)

@@ -1,0 +1,88 @@
+import chess
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.distance import jensenshannon
+
+import maialens as ml
+from tests.helpers import close
+
+FORK = "r3k3/pp3ppp/8/3N4/8/8/PP3PPP/4K3 w - - 0 30"
+
+
+def test_boards_that_cannot_be_altered_are_skipped_and_named(many):
+    positions = many[:60]
+    altered = ml.remove_piece(positions, "a2", keep=positions.played, skip=True)
+    expected = {}
+    for row, position in enumerate(positions):
+        try:
+            expected[row] = ml.remove_piece(position, "a2", keep=position.moves).fens[0]
+        except ValueError as error:
+            assert altered.skipped[row] in str(error)  # noqa: PT017
+    assert 0 < len(expected) == 60 - len(altered.skipped) < 60
+    assert altered.fens == list(expected.values())
+    assert altered.original.fens == positions[list(expected)].fens
+    assert altered.moves == altered.original.moves
+    assert altered[3:].with_elo(1100).original.elo.tolist() == [1100] * (len(altered) - 3)
+    assert len(ml.add_piece(positions, "P", "a8", skip=True)) == 0
+    with pytest.raises(ValueError, match="not a square"):
+        ml.remove_piece(positions, "a9", skip=True)
+
+
+def test_a_played_move_stays_only_while_it_is_legal():
+    position = ml.Positions.from_fens([FORK] * 2, 1500, moves="Nc7+")
+    assert ml.remove_piece(position, ["a8", "d5"]).moves == ["d5c7", None]
+
+
+def test_the_least_change_that_takes_away_a_moves_point(mini):
+    fens = [FORK, chess.Board(FORK).mirror().fen(), FORK]
+    positions = ml.Positions.from_fens(fens, 1900, moves=["Nc7+", "Nc2+", "a3"])
+    altered = ml.corrupt(mini, positions, below=0.2)
+    assert list(altered.skipped) == [2]
+    assert altered.boards[0].mirror().epd() == altered.boards[1].epd()
+    assert (
+        mini(altered).prob(altered.moves).max()
+        < 0.2
+        < mini(altered.original).prob(altered.moves).min()
+    )
+
+    def others(out):
+        return out.probs.index_fill(1, torch.tensor(positions.played[:1]), 0).double()
+
+    for kind in ("remove", "move"):
+        candidates = mini(ml.counterfactuals(positions[0], "Nc7+", [kind])[0])
+        if (works := (candidates.prob("d5c7") < 0.2).numpy()).any():
+            break
+    distances = jensenshannon(others(candidates), others(mini(positions[0])), axis=1)
+    assert altered.fens[0] == candidates.positions.fens[np.where(works, distances, 9).argmin()]
+
+
+@pytest.mark.parametrize(
+    "parts", ["policy", "policy_head.bias", ["blocks.1.mlp", "skill_embed"], "cnn"]
+)
+def test_tuning_changes_only_the_parts_of_a_copy_as_plain_training_does(model, positions, parts):
+    before, plain = model.fingerprint, type(model)(model.cfg)
+    tuned = ml.fine_tune(model, positions, parts=parts, steps=3, lr=0.01)
+    assert model.fingerprint == before != tuned.fingerprint
+    assert not any(weight.requires_grad for weight in tuned.parameters())
+    plain.load_state_dict(model.state_dict())
+    starts = ("policy_head",) if parts == "policy" else tuple(np.atleast_1d(parts))
+    own = {n: w.requires_grad_() for n, w in plain.named_parameters() if n.startswith(starts)}
+    optimizer = torch.optim.Adam(own.values())
+    for step in range(3):
+        optimizer.param_groups[0]["lr"] = 0.01 * (1 - step / 3)
+        optimizer.zero_grad()
+        plain(positions, return_type="loss").backward()
+        optimizer.step()
+    close(tuned(positions).probs, plain(positions).probs.detach(), 1e-3)
+    changed = {n for n, w in tuned.named_parameters() if not torch.equal(w, model.get_parameter(n))}
+    assert changed == own.keys()
+
+
+def test_tuning_takes_sets_of_moves_and_refuses_what_cannot_learn(model, positions):
+    moves = [[move.uci() for move in board.legal_moves][:2] for board in positions.boards]
+    tuned = ml.fine_tune(model, positions, moves, steps=60, lr=0.1)
+    assert ml.metrics.move_prob(moves)(tuned(positions)).mean() > 0.8
+    for parts, message in (("value_head", "reach the policy"), ("block", "no weights in 'block'")):
+        with pytest.raises(ValueError, match=message):
+            ml.fine_tune(model, positions, parts=parts)
