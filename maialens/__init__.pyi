@@ -33,6 +33,9 @@ from .board.evaluations import Evaluation
 from .board.positions import Positions
 from .board.ratings import LEVEL_ELOS
 from .board.responses import threat_responses
+from .circuits.difference import explain_difference, explain_rating
+from .circuits.graph import Graph
+from .circuits.tracing import trace
 from .cluster import Cluster, ray_cluster
 from .data import bundled_evaluations, bundled_games
 from .hooks import edits
@@ -70,6 +73,7 @@ __all__ = [
     "Each",
     "Edit",
     "Evaluation",
+    "Graph",
     "HookedMaia",
     "MaiaConfig",
     "Positions",
@@ -97,6 +101,8 @@ __all__ = [
     "corrupt",
     "counterfactuals",
     "edits",
+    "explain_difference",
+    "explain_rating",
     "feature_activations",
     "feature_catalogue",
     "feature_direction",
@@ -144,6 +150,7 @@ __all__ = [
     "sweep",
     "threat_responses",
     "top_positions",
+    "trace",
     "train_class_probe",
     "train_probe",
     "train_sae",

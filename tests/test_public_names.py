@@ -14,6 +14,7 @@ from maialens.analysis.attribution import Attribution
 from maialens.analysis.catalogue import Catalogue, FeatureSummary
 from maialens.analysis.features import TopPositions
 from maialens.analysis.rating_match import RatingMatch
+from maialens.circuits.difference import Explanation, Split
 from maialens.model.cache import MaiaCache
 from maialens.model.maia import MaiaOutput
 from maialens.paper.reproduce import reproduce
@@ -23,7 +24,7 @@ from maialens.verification.verdict import Verdict
 from maialens_adapters import othello
 
 RETURNED = [Attribution, Catalogue, FeatureSummary, TopPositions, RatingMatch, MaiaCache]
-RETURNED += [MaiaOutput, Scorecard, Verdict]
+RETURNED += [Explanation, Split, MaiaOutput, Scorecard, Verdict]
 # What a model's author overrides, and what the library asks of a model. Users do not call these.
 CONTRACT = {"first_activation", "stages", "encode", "rerated", "setup", "train", "arithmetic"}
 CONTRACT |= {"example_inputs", "direction_for_logits", "needed_for_logits", "apply_ln_to_stack"}
@@ -96,7 +97,8 @@ def test_every_field_and_property_is_described_in_a_sentence(kind):
 
 
 def test_the_analyses_take_their_arguments_in_one_order():
-    order = ["model", "sae", "feature", "positions", "clean", "corrupt", "features", "edit"]
+    order = ["model", "sae", "transcoders", "feature", "positions", "clean", "corrupt", "before"]
+    order += ["after", "move", "features", "edit"]
     order += ["labels", "concepts", "moves", "hook", "hooks", "to", "over", "metric", "cfg"]
     order += ["levels", "elo", "opponent_elo", "square"]
     analyses = [f for f in FUNCTIONS if next(iter(inspect.signature(f).parameters), "") == "model"]

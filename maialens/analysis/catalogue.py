@@ -33,7 +33,7 @@ from maialens.hooks.saes import feature_names, reads_at
 from maialens.hooks.staged import fingerprint_of
 from maialens.hooks.units import Source, Units, strongest
 from maialens.measure.auc import roc_auc
-from maialens.measure.labels import Concepts, label_concepts, named_flags, require_labels_fit
+from maialens.measure.labels import Concepts, flags_by_kind, label_concepts, require_labels_fit
 from maialens.memory import require_memory
 from maialens.progress import progress_bar
 
@@ -217,10 +217,9 @@ def _matcher(
     call: Call, units: Units, batch: Any, concepts: Concepts | None, top_moves: np.ndarray
 ) -> tuple[list[str], Callable[[slice, np.ndarray], Float[np.ndarray, "unit concept"]]]:
     """The concepts' names, and a function from some units and their values to their AUCs."""
-    usual = [_CONCEPTS, SQUARE_CONCEPTS] if units.squares else [_CONCEPTS]
+    usual = _CONCEPTS + SQUARE_CONCEPTS * bool(units.squares)
     names, of_positions, of_squares = [], [], []
-    for group in usual if concepts is None else [concepts]:
-        own, flags = named_flags(batch, group, top_moves)
+    for own, flags in flags_by_kind(batch, usual if concepts is None else concepts, top_moves):
         names += own
         if flags.ndim == 2:
             of_positions.append(flags)

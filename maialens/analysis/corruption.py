@@ -52,6 +52,7 @@ def corrupt(
     """
     if not 0 < below < 1:
         raise ValueError(f"below={below} must be a probability between 0 and 1.")
+    kinds = [kinds] if isinstance(kinds, str) else kinds  # type: ignore[list-item]
     indices = positions.move_indices(positions.played if moves is None else moves)
     names, boards, skipped = positions.move_names(indices), {}, {}
     with progress_bar("Corrupting", len(positions), "position") as bar:
@@ -64,7 +65,9 @@ def corrupt(
             elif found := _least_change(model, clean, index, name, below, kinds):
                 boards[row] = found
             else:
-                skipped[row] = f"No change of one piece brings {name} below {below:.0%}."
+                skipped[row] = (
+                    f"No way to {' or '.join(kinds)} a piece brings {name} below {below:.0%}."
+                )
             bar.update()
     return replace(positions[list(boards)].with_alterations([*boards.values()]), skipped=skipped)
 

@@ -1,10 +1,11 @@
 """What a feature or another unit means: where it fires, what it does, and what it matches."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+import xarray as xr
 from jaxtyping import Float
 from torch import Tensor
 
@@ -17,7 +18,7 @@ from maialens.hooks.contract import Inputs, Sample
 from maialens.hooks.runs import Runs, by_chunk
 from maialens.hooks.units import Source, Units, one_unit, strongest, unit_indices
 from maialens.measure.auc import auc_result
-from maialens.measure.labels import Concepts, named_flags, require_labels_fit
+from maialens.measure.labels import Concepts, flags_by_kind, require_labels_fit
 from maialens.measure.recording import recorded
 from maialens.measure.result import Result
 from maialens.progress import progress_bar
@@ -173,13 +174,11 @@ def matching_concepts(
     """
     units, batch = Units.of(model.new_call(), sae), model.to_tokens(positions)
     index = one_unit(sae, feature, units.size)
-    names, flags = named_flags(batch, usual_concepts(units) if concepts is None else concepts)
-    if flags.ndim == 2:
-        return auc_result(feature_activations(model, sae, batch, [index]), flags, batch, names)
-    require_labels_fit(flags.shape[1], units.places, units.point, batch)
-    values = feature_activations(model, sae, batch, [index], by_place=True).cpu()
-    return auc_result(values.nan_to_num(), flags, batch, names, among=~values.isnan())
-
-
-def usual_concepts(units: Units) -> tuple[str, ...]:
-    return SQUARE_CONCEPTS if units.squares else PAPER_CONCEPTS + THREATENED_CONCEPTS
+    wanted = SQUARE_CONCEPTS if units.squares else PAPER_CONCEPTS + THREATENED_CONCEPTS
+    found = []
+    for names, flags in flags_by_kind(batch, wanted if concepts is None else concepts):
+        if by_place := flags.ndim == 3:
+            require_labels_fit(flags.shape[1], units.places, units.point, batch)
+        values = feature_activations(model, sae, batch, [index], by_place=by_place).cpu()
+        found.append(auc_result(values.nan_to_num(), flags, batch, names, among=~values.isnan()))
+    return replace(found[0], data=xr.concat([result.data for result in found], "concept"))

@@ -1,9 +1,11 @@
 """Activation patching: give one run an activation from another, a cell at a time."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
+
+from torch import Tensor
 
 from maialens.analysis.grid import Grid, Groups, Over, Where
 from maialens.analysis.ratings import rated_batch
@@ -11,10 +13,10 @@ from maialens.analysis.sweeps import Model, Scores, score_cells, tabulate
 from maialens.board.ratings import Ratings
 from maialens.hooks import edits
 from maialens.hooks.call import Call
-from maialens.hooks.contract import Batch, Inputs
+from maialens.hooks.contract import Batch, Inputs, Output
 from maialens.hooks.edits import Each
 from maialens.hooks.runs import Runs
-from maialens.measure.metrics import Metric, MetricLike, Score
+from maialens.measure.metrics import Metric, MetricLike, Score, moves_needed
 from maialens.measure.recording import recorded
 from maialens.measure.result import Axes, Result
 
@@ -60,7 +62,8 @@ class Pair:
                 source = base.rerated(taken_from[base.rows])
             else:
                 source = base.of(taken_from)
-            score = metric.bind((base if is_noising else source).clean)
+            reference = (base if is_noising else source).clean
+            score = _over_shared_moves(metric, reference, base.batch.legal_beside(source.batch))
             return work(base, source, score) | {"source": score(source.clean)}
 
         return tabulate(call, edited, metric, axes, on_chunk)
@@ -75,6 +78,19 @@ class Pair:
             return score_cells(base, cells, len(grid), score)
 
         return self.tabulate(grid.call, metric, grid.axes, work)
+
+
+def _over_shared_moves(metric: Metric, reference: Output, shared: Tensor | None) -> Score:
+    if shared is None:
+        return metric.bind(reference)
+    if (lost := (moves_needed(metric, reference) & ~shared).any(1)).any():
+        raise ValueError(
+            f"The metric's move is not legal on both boards of pair {lost.nonzero()[0, 0]}. A "
+            "metric without moves is about the clean run's top move: name the one that the "
+            "alteration kept, as in metrics.log_odds(corrupt.moves)."
+        )
+    score = metric.bind(replace(reference, legal=shared))
+    return lambda output: score(replace(output, legal=shared))
 
 
 @recorded
@@ -102,7 +118,8 @@ def patch(
             default the heads, neurons or features, and else the squares or tokens. For an SAE,
             `{"feature": [..., "error"]}` adds a cell for its error term. With
             `{"square": {"king": squares}}`, a cell is another square in each position.
-        metric: What to measure. By default, the log-odds of the clean run's top move.
+        metric: What to measure. By default, the log-odds of the clean run's top move. In every run
+            it is taken over the moves that are legal on both boards.
         direction: `"denoise"` patches from clean into corrupt, and `"noise"` the other way.
         groups: Patch these sets of cells instead, each all at once: `{"top": result.top(3)}`.
 

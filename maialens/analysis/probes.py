@@ -30,7 +30,7 @@ from maialens.hooks.runs import Runs, by_chunk, each_chunk
 from maialens.hooks.units import Units
 from maialens.measure.arrays import as_array
 from maialens.measure.auc import auc_result, has_enough
-from maialens.measure.labels import Concepts, named_flags
+from maialens.measure.labels import Concepts, named_flags, require_labels_fit
 from maialens.measure.recording import recorded
 from maialens.measure.result import Result
 
@@ -154,7 +154,7 @@ class Probe:
         return self._units(call, log_odds, 1)
 
     def _units(self, call: Call, of_logits: Callable[[Tensor], Tensor], size: int) -> Units:
-        call.check_fingerprint(self.fingerprint, "This probe")
+        call.check_fingerprint(self.fingerprint, "This probe", self.hook_name)
         point = call.point(self.hook_name)
 
         def compute(activation: Tensor, batch: Batch) -> Tensor:
@@ -361,6 +361,7 @@ def _by_class(network: nn.Module, vectors: Tensor) -> Float[Tensor, "*row n_clas
 def _as_classes(concepts: Concepts | Classes, batch: Any) -> Classes:
     if isinstance(concepts, Classes):
         values = as_array(concepts.values)
+        values = values[:, None] if values.ndim == 1 else values
         # Ranks and files may be given apart, as a CNN has them.
         return replace(
             concepts,
@@ -374,6 +375,8 @@ def _places_of(labels: Classes, point: Point, batch: Batch) -> dict[str, Any]:
     """The axis of tokens or squares, if the labels have one."""
     places = {name: axis.labels(batch.n_tokens) for name, axis in point.place_axes.items()}
     places = places if labels.values.ndim > 2 else {}
+    if labels.values.ndim > 2:
+        require_labels_fit(labels.values.shape[1], point.place_axes, point, batch)
     shape = (len(batch), *map(len, places.values()), len(labels.concepts))
     if labels.values.shape != shape:
         raise ValueError(

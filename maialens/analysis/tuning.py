@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from maialens.hooks.call import Call
 from maialens.hooks.contract import Batch, Inputs
 from maialens.hooks.model import HookedModel
+from maialens.hooks.point import Point
 from maialens.hooks.runs import Runs, by_chunk
 from maialens.measure.metrics import MoveSets, for_rows, move_mask, move_prob
 from maialens.memory import require_memory
@@ -46,8 +47,8 @@ def fine_tune(
         seed: The seed for the batches.
 
     Returns:
-        The copy, frozen, with " (tuned)" after its name. It has a fingerprint of its own, so the
-        SAEs of the original need `allow_other_model=True`.
+        The copy, frozen, with " (tuned)" after its name. It takes the original's SAEs, probes and
+        directions at the hook points that come before whatever was trained.
 
     >>> tuned = fine_tune(model, positions, steps=20)
     >>> before, after = (one(positions).prob(positions.moves).mean() for one in (model, tuned))
@@ -65,7 +66,8 @@ def fine_tune(
     weights = [weight.requires_grad_() for weight in _weights_of(tuned, parts)]
 
     call = tuned.new_call()
-    start, shape = _last_frozen_cut(call, batch[:1])
+    last_same, shape = _last_frozen_cut(call, batch[:1])
+    start = call.stage_of(last_same, batch)
     n_bytes = len(batch) * shape.numel() * model.dtype.itemsize
     require_memory(n_bytes, "The activations to train on", "Use fewer positions.", model.device)
     metric = move_prob(played)
@@ -93,8 +95,9 @@ def fine_tune(
             optimizer.step()
             optimizer.zero_grad()
             bar.update()
-    tuned.name = f"{model.name} (tuned)"
-    return tuned.requires_grad_(False)
+    tuned.name, tuned = f"{model.name} (tuned)", tuned.requires_grad_(False)
+    tuned.same_up_to = {(tuned.fingerprint, model.fingerprint): last_same.name}
+    return tuned
 
 
 def _weights_of(model: HookedModel[Any, Any], parts: str | Sequence[str]) -> list[nn.Parameter]:
@@ -111,10 +114,9 @@ def _weights_of(model: HookedModel[Any, Any], parts: str | Sequence[str]) -> lis
 
 
 @torch.enable_grad()
-def _last_frozen_cut(call: Call, example: Batch) -> tuple[int, torch.Size]:
-    """The last stage at which a run can resume with no trained weight before it, and its shape."""
-    arriving: dict[int, Tensor] = {
-        i: call.run(example, slice(i)) for i in call.cuts(example).values()
-    }
-    last = max(index for index, activation in arriving.items() if not activation.requires_grad)
+def _last_frozen_cut(call: Call, example: Batch) -> tuple[Point, torch.Size]:
+    """The last hook point at which a run can resume with no trained weight before it, and its
+    shape."""
+    arriving = {cut: call.run(example, slice(stage)) for cut, stage in call.cuts(example).items()}
+    *_, last = (cut for cut, activation in arriving.items() if not activation.requires_grad)
     return last, arriving[last].shape

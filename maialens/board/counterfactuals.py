@@ -35,7 +35,8 @@ def remove_piece(
         positions: The positions to alter.
         square: The piece's square on the real board: one for all positions, or one for each.
         keep: A move that must stay legal: one for all positions, or one for each.
-        skip: Leave out the boards that cannot be altered so, instead of raising an error.
+        skip: Leave out the boards that cannot be altered so, or whose square is `None`, instead of
+            raising an error.
 
     Returns:
         The altered positions. Their `original` holds those that they were made from, and their
@@ -67,7 +68,8 @@ def move_piece(
         origin: The piece's square on the real board: one for all positions, or one for each.
         target: The empty square to put it on, given in the same way.
         keep: A move that must stay legal: one for all positions, or one for each.
-        skip: Leave out the boards that cannot be altered so, instead of raising an error.
+        skip: Leave out the boards that cannot be altered so, or whose square is `None`, instead of
+            raising an error.
 
     Returns:
         The altered positions. Their `original` holds those that they were made from, and their
@@ -101,7 +103,8 @@ def add_piece(
         piece: The piece's letter as in a FEN: `"N"` is a white knight, and `"n"` a black one.
         square: An empty square of the real board: one for all positions, or one for each.
         keep: A move that must stay legal: one for all positions, or one for each.
-        skip: Leave out the boards that cannot be altered so, instead of raising an error.
+        skip: Leave out the boards that cannot be altered so, or whose square is `None`, instead of
+            raising an error.
 
     Returns:
         The altered positions. Their `original` holds those that they were made from, and their
@@ -209,6 +212,9 @@ def _alter_each(
     kept = [] if keep is None else positions.move_names(positions.move_indices(keep))
     boards, skipped = {}, {}
     for row, (board, *names) in enumerate(zip(positions.boards, *columns, strict=True)):
+        if skip and None in names:
+            skipped[row] = "It has no such square."
+            continue
         with about_position(row):
             # A name that is no square's is the caller's mistake, and is never skipped.
             at = list(map(_square, names))
@@ -230,7 +236,11 @@ def _altered(board: chess.Board, changes: Changes, kept: list[chess.Move]) -> ch
     altered.castling_rights = altered.clean_castling_rights()
     if altered.status() & chess.Status.INVALID_EP_SQUARE:
         altered.ep_square = None
-    parse_board(altered)
+    try:
+        parse_board(altered)
+    except ValueError as error:
+        # Its last sentence is a cure for someone who wrote the FEN.
+        raise ValueError(f"{str(error).rpartition('. ')[0]}.") from None
     for move in kept:
         if not altered.is_legal(move):
             raise ValueError(f"{move} would not be legal in {altered.fen()!r}.")

@@ -272,7 +272,8 @@ class Positions:
             index = np.atleast_1d(index) if np.size(index) else slice(0)
         per_position = ("_rows", "elo", "opponent_elo", "_best_moves", "_meta", "_original")
         columns = {name: getattr(self, name) for name in per_position}
-        return replace(self, **{k: v[index] for k, v in columns.items() if v is not None})
+        parts = {name: column[index] for name, column in columns.items() if column is not None}
+        return replace(self, skipped={}, **parts)
 
     def _repr_html_(self) -> str:
         return html_of(self)

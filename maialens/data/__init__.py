@@ -3,8 +3,8 @@
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
-SAES = ("mini", "maia3-mini")
-"""The models that ship with an SAE."""
+SAES = ("mini", "maia3-mini", *(f"maia3-mini-mlp-{layer}" for layer in range(4)))
+"""The SAEs that ship, each under its model's name, and the transcoders."""
 
 
 def bundled_games() -> Path:

@@ -69,7 +69,9 @@ class Call:
         call = self
         pairs = [(hook.hook_name, hook) if isinstance(hook, Edit) else hook for hook in hooks]
         for edit in (fn for _, fn in pairs if isinstance(fn, Edit)):
-            self.check_fingerprint(edit.fingerprint, "This edit")
+            self.check_fingerprint(
+                edit.fingerprint, "This edit", writes_at(edit.sae) if edit.sae else edit.hook_name
+            )
             if edit.sae is not None:
                 call, _ = call.with_features_of(edit.sae, allow_other_model=True)
         added = [
@@ -90,8 +92,8 @@ class Call:
     def splice_of(self, sae: SAE, use_error_term: bool | None, allow_other_model: bool) -> Splice:
         """An SAE's splice. One that is attached keeps its hook points, and so its hooks."""
         check_supported(sae)
-        if not allow_other_model:
-            self.check_fingerprint(sae.cfg.metadata.model_fingerprint, "This SAE")
+        if not (allow_other_model or any(splice.sae is sae for splice in self.splices)):
+            self.check_fingerprint(sae.cfg.metadata.model_fingerprint, "This SAE", writes_at(sae))
         use_error_term = sae.use_error_term if use_error_term is None else use_error_term
         for splice in (copy.copy(splice) for splice in self.splices if splice.sae is sae):
             splice.use_error_term = use_error_term
@@ -133,14 +135,20 @@ class Call:
         hooks = tuple((point, fn) for point, fn in self.hooks if points.get(point.name) is point)
         return replace(self, points=points, splices=tuple(splices), hooks=hooks)
 
-    def check_fingerprint(self, fingerprint: str | None, what: str) -> None:
-        if fingerprint is not None and fingerprint != self.fingerprint():
-            raise ValueError(
-                f"{what} was made on a model with other weights ({fingerprint}) than "
-                f"{self.model.name} ({self.fingerprint()}), so its directions mean nothing here. "
-                "If that is intended, pass allow_other_model=True where a call takes it, or set "
-                "sae.cfg.metadata.model_fingerprint = None."
-            )
+    def check_fingerprint(self, fingerprint: str | None, what: str, hook_name: HookName) -> None:
+        """Refuse what was learned on other weights, unless all is the same up to its hook point."""
+        if fingerprint is None or fingerprint == self.fingerprint():
+            return
+        last_same = self.model.same_up_to.get((self.fingerprint(), fingerprint))
+        if last_same and self.order(self.point(hook_name)) <= self._order[last_same]:
+            return
+        raise ValueError(
+            f"{what} was made on a model with other weights ({fingerprint}) than "
+            f"{self.model.name} ({self.fingerprint()}), so its directions mean nothing here. If "
+            "that is intended, pass allow_other_model=True where a call takes it. Or set an SAE's "
+            "cfg.metadata.model_fingerprint to None, or take dataclasses.replace(it, "
+            "fingerprint=None) of a probe or a direction."
+        )
 
     @property
     def needs_whole_batch(self) -> bool:
@@ -160,11 +168,15 @@ class Call:
         if whole or (n_rows > size and self.needs_whole_batch):
             size = n_rows
         for rows in (slice(start, start + size) for start in range(0, n_rows, size)):
-            hooks = tuple(
-                (point, fn.for_rows(rows, n_rows) if isinstance(fn, Edit) else fn)
-                for point, fn in self.hooks
-            )
-            yield replace(self, hooks=hooks) if hooks else self, rows
+            yield self.for_rows(rows, n_rows), rows
+
+    def for_rows(self, rows: slice, n_rows: int) -> Self:
+        """The call with its edits narrowed to one chunk of a batch."""
+        hooks = tuple(
+            (point, fn.for_rows(rows, n_rows) if isinstance(fn, Edit) else fn)
+            for point, fn in self.hooks
+        )
+        return replace(self, hooks=hooks) if hooks else self
 
     def cuts(self, batch: Batch) -> dict[Point, int]:
         """The hook points at which a run can stop and resume, and their places among the stages."""

@@ -125,6 +125,10 @@ class Batch(Rows):
     def check_comparable(self, other: Self) -> None:
         """Refuse to be patched against a batch in which the same move index means another move."""
 
+    def legal_beside(self, other: Self) -> Bool[Tensor, "batch move"] | None:
+        """The moves that count when this batch is patched against another, if not each run's
+        own."""
+
     def check_scorable(self) -> None:
         """Refuse to be analysed if the model's answer to this batch is not an `Output`."""
 

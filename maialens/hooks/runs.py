@@ -136,6 +136,11 @@ class Runs:
             output = self._resume(call, cut, readers=dict.fromkeys(points, watcher))
             return watcher.gradients(score(output))
 
+    def start_for(self, points: Sequence[Point]) -> tuple[int, Tensor]:
+        """The last stage from which a run reaches some hook points, and what arrives there."""
+        cut = self._cut_before(self.call, points)
+        return self._cuts[cut], self._arriving_at(cut)
+
     def _stacked(
         self, call: Call, cut: Point, stack: list[list[Edit]], clean: CleanProducts
     ) -> Iterator[Any]:

@@ -1,7 +1,7 @@
 """What a network must give to be a hooked model: a forward pass that is a chain of stages."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
@@ -65,6 +65,9 @@ class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):
     fast_paths: bool = True
     """Set this to `False` to run only plain torch operations, and each edit in a whole forward
     pass of its own. The results are the same up to rounding."""
+    same_up_to: Mapping[tuple[str, str], str] = {}
+    """For a tuned copy, by its fingerprint and its original's: the last hook point that they
+    share."""
     rating_carriers: ClassVar[str] = "z"
     """The kind of hook point that `patch_ratings` goes over by default."""
     policy_layers: ClassVar[tuple[str, ...]] = ("policy_head",)

@@ -48,7 +48,10 @@ class Units:
         if isinstance(source, nn.Module):
             return cls._features(call, source, allow_other_model)
         if not isinstance(source, str | tuple):
-            raise TypeError(f"{source!r} is not an SAE, a hook point's name or a Direction.")
+            raise TypeError(
+                f"A {type(source).__name__} is not an SAE, a hook point's name or a Direction. "
+                "For a probe, use probe.direction(...) or probe.predict."
+            )
         point = call.point(source)
         size = point.sizes[point.unit_axis]
 
@@ -83,7 +86,7 @@ class Units:
     @classmethod
     def _along(cls, call: Call, direction: Direction, allow_other_model: bool) -> Self:
         if not allow_other_model:
-            call.check_fingerprint(direction.fingerprint, "This direction")
+            call.check_fingerprint(direction.fingerprint, "This direction", direction.hook_name)
         point, unit = call.point(direction.hook_name), direction.unit.vector
         if unit.shape not in {(point.width,), (*point.places.values(), point.width)}:
             raise ValueError(

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool
 
-from maialens.board.bitboards import unpack
 from maialens.board.concepts import PAPER_CONCEPTS, label_by_name
 from maialens.board.notation import about_position
 from maialens.board.positions import Moves, Positions
@@ -35,8 +34,8 @@ def label_concepts(
         positions: The positions to label.
         concepts: One concept, a list of them, or a dict that gives each a name. A concept is a name
             from `maialens.concepts`, in which any square is named from the mover's side; a function
-            from the real `chess.Board` to a flag or to a `chess.SquareSet`; or, in a dict or a data
-            frame, flags for each position or for each square of its real board.
+            from the real `chess.Board` to a flag, or to squares or 64 flags; or, in a dict or a
+            data frame, flags for each position or for each square of its real board.
         moves: The moves that `no_longer_attacked_*`, `move_from` and `move_to` are about: one for
             all positions or one for each. By default they are the moves that were played.
 
@@ -50,13 +49,36 @@ def label_concepts(
     >>> label_concepts(positions, ["threatened_mine", chess.Board.checkers]).sum(1).tolist()
     [[1, 0]]
     """
-    return named_flags(positions, concepts, moves)[1]
+    columns = [flags for _, flags in _columns(positions, concepts, moves)]
+    if any(column.ndim > 1 for column in columns):
+        columns = list(np.broadcast_arrays(*map(as_columns, columns)))
+    return np.stack(columns, axis=-1)
 
 
-def named_flags(
-    sample: Any, concepts: Concepts, moves: Moves | None = None
-) -> tuple[list[str], Flags]:
+def named_flags(sample: Any, concepts: Concepts) -> tuple[list[str], Flags]:
     """The concepts' names and their flags, for positions or for any model's batch."""
+    first, *others = flags_by_kind(sample, concepts)
+    if others:
+        raise ValueError(
+            f"{first[0][0]} and {others[0][0][0]} differ in kind: one is about a whole position, "
+            "and the other about each square. They are scored on different rows, so make a call "
+            "for each."
+        )
+    return first
+
+
+def flags_by_kind(
+    sample: Any, concepts: Concepts, moves: Moves | None = None
+) -> list[tuple[list[str], Flags]]:
+    """Names and flags, for the concepts of whole positions and for those of places, if any."""
+    columns = _columns(sample, concepts, moves)
+    kinds = ([pair for pair in columns if pair[1].ndim == ndim] for ndim in (1, 2))
+    return [
+        ([name for name, _ in kind], np.stack([x for _, x in kind], -1)) for kind in kinds if kind
+    ]
+
+
+def _columns(sample: Any, concepts: Concepts, moves: Moves | None) -> list[tuple[str, np.ndarray]]:
     named, positions = _by_name(concepts), getattr(sample, "positions", sample)
     ours = [concept for _, concept in named if isinstance(concept, str)]
     has_rules = any(callable(concept) for _, concept in named)
@@ -75,13 +97,10 @@ def named_flags(
             raise ValueError(f"{name} has {len(flags)} labels for {len(sample)} positions.")
         return flags.ravel() if flags.size == len(flags) else as_columns(flags)
 
-    columns = [flags_of(name, concept) for name, concept in named]
-    if len(shapes := {column.shape for column in columns if column.ndim > 1}) > 1:
+    columns = [(name, flags_of(name, concept)) for name, concept in named]
+    if len(shapes := {flags.shape for _, flags in columns if flags.ndim > 1}) > 1:
         raise ValueError(f"The concepts have flags of different shapes: {sorted(shapes)}.")
-    if shapes:
-        shape = shapes.pop()
-        columns = [c if c.ndim > 1 else np.broadcast_to(c[:, None], shape) for c in columns]
-    return [name for name, _ in named], np.stack(columns, axis=-1)
+    return columns
 
 
 def require_labels_fit(
@@ -92,8 +111,8 @@ def require_labels_fit(
         has = "".join(f"{axis.length(batch.n_tokens)} {name}s" for name, axis in places.items())
         raise ValueError(
             f"These concepts have {n_labels} labels in each position, and {point.name} has "
-            f"{has or 'a single vector'} there. Use concepts of the whole position, or a hook "
-            "point or an SAE that has a vector for each label."
+            f"{has or 'a single vector'} there. Use concepts of the whole position, or for "
+            "squares a hook point that has them, such as one in Maia-2's CNN."
         )
 
 
@@ -125,4 +144,20 @@ def _by_rule(name: str, rule: Rule, boards: list[chess.Board]) -> np.ndarray:
             f"{name} must always return True or False, or always a chess.SquareSet. "
             "A number could be a count, a square or a mask, so wrap it in bool() or SquareSet()."
         )
-    return unpack(np.array([chess.SquareSet(answer).mask for answer in answers], dtype=np.uint64))
+    return np.array([_on_squares(name, answer) for answer in answers]).reshape(-1, 64)
+
+
+def _on_squares(name: str, answer: Any) -> Bool[np.ndarray, " 64"]:
+    """From squares, by their numbers or their names, or from a flag for each."""
+    given = np.ravel(list(answer))
+    # No 64 different squares are all 0 or 1.
+    if given.dtype == bool or (len(given) == 64 and np.isin(given, (0, 1)).all()):
+        if len(given) != 64:
+            raise ValueError(f"{name} returned {len(given)} flags, and a board has 64 squares.")
+        return given.astype(bool)
+    known = chess.SQUARE_NAMES if given.dtype.kind == "U" else chess.SQUARES
+    if not (are_squares := np.isin(given, known)).all():
+        raise ValueError(
+            f"{name} returned {given[~are_squares][0].item()!r}, which is not a square."
+        )
+    return np.isin(known, given)

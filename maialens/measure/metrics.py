@@ -179,7 +179,7 @@ def kl(reference: Output | None = None) -> Metric:
 
         def score(output: Output) -> Tensor:
             if not torch.equal(output.legal, target.legal):
-                raise ValueError("KL needs the same legal moves in both runs. Try log_odds.")
+                raise ValueError("KL needs the same legal moves in both runs. Compare one board.")
             return (probs * (log_probs - output.log_probs.where(output.legal, 0))).sum(-1)
 
         return score

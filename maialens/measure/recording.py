@@ -33,9 +33,7 @@ def recorded(analysis: Callable[P, T]) -> Callable[P, T]:
         found: Any = analysis(*args, **kwargs)
         (bound := signature.bind(*args, **kwargs)).apply_defaults()
         given = dict(bound.arguments)
-        about = {"call": analysis.__qualname__, "maialens": _version()}
-        about |= {"model": _model(given.pop("model"))}
-        about |= {"settings": {name: _described(value) for name, value in given.items()}}
+        about = about_call(analysis.__qualname__, given.pop("model"), given)
         saes = [value for value in given.values() if isinstance(value, nn.Module)]
         names = dict(feature_names(saes[0])) if len(saes) == 1 else {}
 
@@ -48,6 +46,12 @@ def recorded(analysis: Callable[P, T]) -> Callable[P, T]:
         return replace(found, **held)
 
     return recording
+
+
+def about_call(name: str, model: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """What a result's `about` holds."""
+    found = {"call": name, "maialens": _version(), "model": _model(model)}
+    return found | {"settings": _described(settings)}
 
 
 @cache

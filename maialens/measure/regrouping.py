@@ -41,7 +41,12 @@ def index_of(axis: str, labels: Iterable[Hashable]) -> pd.Index:
 def square_axes(data: xr.DataArray) -> list[str]:
     """The axes, and the labels that `sel` has left of axes, that name squares of the board."""
     along = (name for name, c in data.coords.items() if c.dims in ((), (name,)))
-    return [str(name) for name in along if set(data[name].to_numpy().flat) <= _SQUARES]
+    return [str(name) for name in along if are_squares(data[name].to_numpy().flat)]
+
+
+def are_squares(labels: Iterable[Hashable]) -> bool:
+    """Whether all are squares, or all the squares are among them beside cells such as "biases"."""
+    return (found := set(labels)) <= _SQUARES or found >= _SQUARES
 
 
 def can_be_mirrored(data: xr.DataArray) -> bool:
@@ -64,4 +69,6 @@ def from_movers_side(data: xr.DataArray) -> xr.DataArray:
 
 
 def _mirrored(name: str) -> str:
+    if name not in _SQUARES:
+        return name
     return chess.SQUARE_NAMES[mover_square(chess.parse_square(name), False)]

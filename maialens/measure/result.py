@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypeVar
 
-import chess
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -14,6 +13,7 @@ from maialens.board.notation import BoardLike
 from maialens.display import Figure, figure_of, html_of
 from maialens.files import PathLike
 from maialens.hooks.contract import Sample
+from maialens.hooks.edits import Each
 from maialens.measure import netcdf, regrouping, uncertainty
 from maialens.measure.arrays import ArrayLike, as_array, as_flags, as_floats
 from maialens.measure.regrouping import index_of
@@ -58,7 +58,7 @@ class Result:
     about: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
     """What made it: the `call`, the `model` with its fingerprint, and the call's `settings`. For a
     result that combines others, it is theirs under `parts`."""
-    names: Mapping[int, str] = field(default_factory=dict, kw_only=True)
+    names: Mapping[Any, str] = field(default_factory=dict, kw_only=True)
     """The names of the features along the axis `feature`, for those that have one."""
     side: Literal["board", "mover"] | None = field(default=None, kw_only=True)
     """Whether squares are those of the real board, or are seen from the mover's side. It is `None`
@@ -96,7 +96,7 @@ class Result:
             raise ValueError(f"A result has its own {reserved.pop()!r}. Call the axis otherwise.")
         dims, given = ("position", *grid), as_array(values)
         coords: dict[str, Any] = grid | {"position": np.arange(len(game))}
-        on_board = any(set(labels) <= set(chess.SQUARE_NAMES) for labels in grid.values())
+        on_board = any(map(regrouping.are_squares, grid.values()))
         for key, column in _about(game, on_board).items():
             coords[key] = ("position", column)
         for key, value in baselines.items():
@@ -166,7 +166,7 @@ class Result:
             The result, with its baselines and its `about`.
         """
         data, fields = netcdf.read(path)
-        names = {int(feature): name for feature, name in fields.pop("names").items()}
+        names = dict(fields.pop("names"))
         return Result(data, limits=tuple(fields.pop("limits")), names=names, **fields)
 
     def save(self, path: PathLike) -> Path:
@@ -179,8 +179,8 @@ class Result:
         Returns:
             The file's path.
         """
-        fields = {name: getattr(self, name) for name in ("limits", "about", "names", "side")}
-        return netcdf.write(self.data, fields, path)
+        fields = {name: getattr(self, name) for name in ("limits", "about", "side")}
+        return netcdf.write(self.data, fields | {"names": list(self.names.items())}, path)
 
     @property
     def name(self) -> str:
@@ -207,7 +207,8 @@ class Result:
 
         Args:
             **labels: A label, a list of them or a slice, by axis: `layer=1, head=[0, 3]`. A slice
-                is of labels, so it includes both of its ends.
+                is of labels, so it includes both of its ends. `Each(labels)` picks each position's
+                own.
 
         Returns:
             The result for that part. An axis with a single label is dropped.
@@ -216,18 +217,25 @@ class Result:
             self._check_positions_stand_alone()
             if isinstance(labels["position"], int | np.integer):
                 labels["position"] = [labels["position"]]
-        return self._with(self.data.sel(labels))
+        for axis, wanted in labels.items():
+            labels[axis] = self._indexer(axis, wanted)
+        data = self.data.sel(labels)
+        own = [
+            axis for axis in self.axes if axis in data.coords and data[axis].dims == ("position",)
+        ]
+        return self._with(data.drop_vars(own).transpose("position", ...))
 
     def where(self, condition: ArrayLike) -> "Result":
         """Leave some of the numbers out.
 
         Args:
-            condition: A flag for each position, or an xarray of flags along any of the axes.
+            condition: Flags for each position, or for it and the first axes; or an xarray of flags
+                along any of the axes.
 
         Returns:
             The result, undefined wherever the flag is false.
         """
-        dims: tuple[Hashable, ...] = ("position",)
+        dims = self.data.dims[: as_array(condition).ndim]
         if isinstance(condition, xr.DataArray):
             dims = xr.align(self.data, condition, join="exact")[1].dims
         if "position" in dims:
@@ -589,6 +597,32 @@ class Result:
         names = self.names if all(part.names == self.names for part in parts) else {}
         side = self.side if all(part.side == self.side for part in parts) else None
         return Result(data, limits=limits, about=about, names=names, side=side)
+
+    def _indexer(self, axis: str, wanted: Any) -> Any:
+        if isinstance(wanted, Each):
+            if len(wanted.values) != self.data.sizes["position"]:
+                raise ValueError(
+                    f"Each(...) has {len(wanted.values)} labels. Give one per position."
+                )
+            return xr.DataArray(
+                as_array(wanted.values), {"position": self.data["position"].variable}, "position"
+            )
+        if isinstance(wanted, Mapping):
+            raise TypeError(f"For a label in each position, write {axis}=Each(labels).")
+        if axis == "feature" and isinstance(wanted, str) and wanted in self.names.values():
+            wanted = [feature for feature, name in self.names.items() if name == wanted]
+            wanted = [feature for feature in wanted if feature in self.data[axis].to_numpy()]
+            return wanted[0] if len(wanted) == 1 else wanted
+        if isinstance(wanted, list | np.ndarray | pd.Series) and axis != "position":
+            listed = pd.Series(
+                list(np.atleast_1d(wanted)) if isinstance(wanted, np.ndarray) else list(wanted)
+            )
+            if listed.dtype != bool and listed.duplicated().any():
+                raise ValueError(
+                    f"Some of these labels of {axis} repeat, and every position would get all of "
+                    f"them. For one in each position, write {axis}=Each(labels)."
+                )
+        return wanted
 
     def _with_names(self, table: pd.DataFrame) -> pd.DataFrame:
         if not (self.names and "feature" in table.index.names):

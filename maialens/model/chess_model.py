@@ -56,6 +56,10 @@ class ChessBatch(Batch):
         pieces[:, 12:] = False
         return pieces
 
+    def legal_beside(self, other: Self) -> Bool[Tensor, "batch move"] | None:
+        # No patch can carry over which moves are legal, so that must be no part of the gap.
+        return None if torch.equal(self.legal, other.legal) else self.legal & other.legal
+
     def check_comparable(self, other: Self) -> None:
         if (differs := self.positions.white_to_move != other.positions.white_to_move).any():
             raise ValueError(

@@ -26,7 +26,7 @@ class ResidualBlock(nn.Module):
     def _add_branch(
         self, x: Float[Tensor, "batch channel 8 8"]
     ) -> Float[Tensor, "batch channel 8 8"]:
-        return (self.second(self.hook_hidden(self.first(x).relu())) + x).relu_()
+        return (self.second(self.hook_hidden(self.first(x).relu())) + x).relu()
 
 
 class CNN(nn.Module):

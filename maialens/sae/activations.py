@@ -3,9 +3,9 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count
+from itertools import count, zip_longest
 from typing import Self
 
 import numpy as np
@@ -131,6 +131,28 @@ class Activations:
                 left = [rows[shuffled[n_whole:]]]
                 # Before the next group is read, or both would be in memory.
                 del rows
+
+    def _beside(self, target: Self) -> Self:
+        """Each vector followed by that of a transcoder's target at the same place."""
+        if (
+            replace(target.site, hook_name=self.site.hook_name) != self.site
+            or target.site == self.site
+        ):
+            raise ValueError(
+                "A transcoder reads one hook point and writes another, of one model and both "
+                f"pooled or both not. These are {self.site} and {target.site}."
+            )
+
+        def joined(
+            ours: Callable[[], Tensor] | None, theirs: Callable[[], Tensor] | None
+        ) -> Tensor:
+            if not (ours and theirs) or (x := ours()).shape[:-1] != (y := theirs()).shape[:-1]:
+                raise ValueError("The target is of other positions. Collect both in one call.")
+            return torch.cat([x, y], dim=-1)
+
+        return replace(
+            self, shards=[partial(joined, *p) for p in zip_longest(self.shards, target.shards)]
+        )
 
     def digest(self) -> str:
         """Hash the values, which tells whether a checkpoint was trained on them.

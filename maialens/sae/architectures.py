@@ -8,6 +8,7 @@ from sae_lens.saes.sae import SAEMetadata, TrainStepInput
 from torch import Tensor
 
 from maialens.sae.config import SAETraining
+from maialens.sae.transcoders import IN_TRAINING
 
 
 class PaperSAE(sae_lens.StandardTrainingSAE):
@@ -25,9 +26,13 @@ class PaperSAE(sae_lens.StandardTrainingSAE):
 
 
 def untrained_sae(
-    cfg: SAETraining, d_in: int, metadata: dict[str, Any]
+    cfg: SAETraining, d_in: int, metadata: dict[str, Any], d_out: int = 0
 ) -> sae_lens.TrainingSAE[Any]:
-    """An SAE with its initial weights, for activations of width `d_in`."""
+    """An SAE with its initial weights, for inputs of width `d_in`; with `d_out`, a transcoder."""
+    if d_out and cfg.architecture not in IN_TRAINING:
+        raise ValueError(f"A transcoder is 'topk' or 'jumprelu', not {cfg.architecture!r}.")
+    if cfg.skip and not d_out:
+        raise ValueError("A skip is for transcoders. Pass target=, or leave it out.")
     cfg.check_width(d_sae := cfg.width or 2 * d_in)
     warm_up = cfg.steps // 20
     l1 = {"l1_coefficient": cfg.sparsity, "l1_warm_up_steps": warm_up}
@@ -59,4 +64,15 @@ def untrained_sae(
     )
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(cfg.seed)
-        return kind(config_type(d_in=d_in, d_sae=d_sae, metadata=SAEMetadata(**metadata), **extra))
+        extra |= {"d_in": d_in, "d_sae": d_sae, "metadata": SAEMetadata(**metadata)}
+        if not d_out:
+            return kind(config_type(**extra))
+        # The decoder starts at zero, so its rows have no lengths to scale by.
+        extra |= (
+            {"rescale_acts_by_decoder_norm": False, "decoder_init_norm": 1.0}
+            if "k" in extra
+            else {}
+        )
+        transcoder = IN_TRAINING[cfg.architecture](config_type(**extra))
+        transcoder.write_to(d_out, cfg.skip)
+        return transcoder

@@ -54,6 +54,8 @@ class SAETraining:
     target_l0: float | None = None
     """The mean number of active features to reach, in any architecture, in place of `alpha` or `k`.
     The penalty is then adjusted during training, and the thresholds at its end."""
+    skip: bool = False
+    """Whether a transcoder also has a linear map from its input straight to its output."""
 
     def __post_init__(self) -> None:
         if self.architecture not in get_args(Architecture):
@@ -122,8 +124,8 @@ def canonical(settings: Mapping[str, Any]) -> dict[str, Any]:
     if found.keys() >= {"architecture", *_DEFAULTS}:
         used, unused = _sparsity_settings(settings["architecture"])
         found |= {used: _DEFAULTS[used] if found[used] is None else found[used], unused: None}
-        # Folders from before there was a `target_l0` have no entry for it.
-        found = {name: x for name, x in found.items() if name != "target_l0" or x is not None}
+        # These are recorded only where they are used, as format 1 has no entries for them.
+        found = {name: x for name, x in found.items() if x or name not in ("target_l0", "skip")}
     return found
 
 

@@ -43,7 +43,8 @@ def load_sae(
     """Load an SAE in SAE-Lens's format, from a folder or from the Hugging Face hub.
 
     Args:
-        folder: The folder; or `"mini"` or `"maia3-mini"`, for the SAE that ships with that model.
+        folder: The folder; or `"mini"` or `"maia3-mini"`, for the SAE that ships with that model;
+            or `"maia3-mini-mlp-0"` to `"maia3-mini-mlp-3"`, for its transcoders.
             With `sae_id`, it is a repository on the hub, as in `"user/my-saes"`.
         device: Where the SAE runs. By default CUDA if there is one, else the CPU.
         sae_id: The SAE's folder in that repository. `sae_lens.SAE.from_pretrained` fetches it, and

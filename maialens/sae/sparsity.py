@@ -60,8 +60,19 @@ def set_l0(sae: Any, sample: Float[Tensor, "row d_in"], l0: float) -> None:
         )
     else:
         margins, moved, sign = products + sae.b_enc, sae.b_enc, -1
-    n_active = round(l0 * len(sample))
-    if n_active >= (possible := margins[margins.isfinite()]).numel():
-        moved += sign * (possible.min() - 1e-6) if possible.numel() else 0
-    else:
-        moved += sign * possible.topk(n_active + 1, sorted=False).values.min()
+    moved += sign * _cut(margins[margins.isfinite()], round(l0 * len(sample)))
+
+
+def _cut(values: Float[Tensor, " n"], n_above: int) -> float:
+    """A number with about so many of the values above it.
+
+    It lies in the widest gap nearby. Boards repeat, and a value that sat on the threshold would be
+    active or not by rounding alone.
+    """
+    if n_above >= len(values) - 1:
+        return values.min().item() - 1e-3 if len(values) else 0.0
+    leeway = n_above // 50
+    largest = values.topk(min(n_above + leeway + 1, len(values))).values
+    nearby = largest[max(n_above - leeway - 1, 0) :]
+    widest = (nearby[:-1] - nearby[1:]).argmax() if len(nearby) > 1 else 0
+    return nearby[widest : widest + 2].mean().item()

@@ -32,16 +32,19 @@ def train_sae(
     activations: Activations,
     cfg: SAETraining | None = None,
     *,
+    target: Activations | None = None,
     validation: Validation | None = None,
     checkpoints: PathLike | None = None,
     device: Device = None,
     progress: bool = True,
 ) -> SAE[Any]:
-    """Train a sparse autoencoder on the activations of one hook point.
+    """Train a sparse autoencoder on the activations of one hook point, or a transcoder.
 
     Args:
         activations: The training data, from `collect` or `open_store`.
         cfg: The architecture and the training settings. By default, the paper's SAE.
+        target: For a transcoder, the activations to predict, such as an MLP's output. They must be
+            from the same `collect` or store. Its `validation` is then a pair of input and target.
         validation: Activations of other games at the same hook point. Training then stops early
             once the loss on them no longer falls. Given as a pair with their labels from
             `label_concepts`, it goes by CC-AUC instead: the mean over concepts of the best AUC.
@@ -61,13 +64,14 @@ def train_sae(
     16
     """
     job = (cfg or SAETraining(), None if checkpoints is None else Path(checkpoints))
-    return _train(TrainingData.of(activations, validation), [job], device, progress)[0]
+    return _train(TrainingData.of(activations, target, validation), [job], device, progress)[0]
 
 
 def train_saes(
     activations: Activations,
     cfgs: Sequence[SAETraining],
     *,
+    target: Activations | None = None,
     validation: Validation | None = None,
     checkpoints: PathLike | None = None,
     device: Device = None,
@@ -81,6 +85,7 @@ def train_saes(
     Args:
         activations: The training data, from `collect` or `open_store`.
         cfgs: The settings of each SAE.
+        target: For transcoders, the activations to predict, as for `train_sae`.
         validation: Activations of other games, alone or with concept labels, for early stopping.
         checkpoints: A folder for checkpoints, with a subfolder for each SAE, numbered from 0.
         device: Where the SAEs are returned, and without a cluster where they train. By default
@@ -98,7 +103,7 @@ def train_saes(
     >>> [sae.cfg.d_sae for sae in train_saes(activations, cfgs)]
     [8, 16]
     """
-    data = TrainingData.of(activations, validation)
+    data = TrainingData.of(activations, target, validation)
     root = None if checkpoints is None else Path(checkpoints).expanduser().resolve()
     jobs = [(cfg, root and root / str(index)) for index, cfg in enumerate(cfgs)]
     if cluster is None:
@@ -133,13 +138,13 @@ def _step_together(
     for run in runs:
         if not run.finished:
             passes[run.cfg.batch_size, run.cfg.seed].append(run)
-    mean, title = data.mean.to(device), f"Training on {data.activations.site.hook_name}"
+    title = f"Training on {data.activations.site.hook_name}"
     for (batch_size, seed), group in passes.items():
         steps = range(min(t.n_steps for t in group), max(t.cfg.steps for t in group))
         batches = islice(data.activations.batches(batch_size, seed, device), steps.start, None)
         with progress_bar(title, len(steps), "step", show=progress) as bar:
             for step, batch in zip(steps, batches, strict=False):
-                scaled = (batch - mean) / data.spread
+                scaled = data.scaled(batch)
                 for run in group:
                     # One that resumed further on waits for the others.
                     if run.n_steps == step and not run.finished:

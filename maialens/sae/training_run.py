@@ -31,12 +31,13 @@ from maialens.sae.config import TOPK_FAMILY, SAETraining, canonical
 from maialens.sae.features import position_features
 from maialens.sae.saved import load_sae, save_sae
 from maialens.sae.sparsity import Controller, set_l0
+from maialens.sae.transcoders import finished
 
 _CHECKPOINTS = "step-" + "[0-9]" * 9
 
 _N_TO_SET_L0 = 4096
 
-Validation = Activations | tuple[Activations, Bool[np.ndarray, "position concept"]]
+Validation = Activations | tuple[Activations, Activations | Bool[np.ndarray, "position concept"]]
 
 
 @dataclass(frozen=True)
@@ -44,30 +45,54 @@ class TrainingData:
     """The activations that the SAEs of one call train on, with their statistics."""
 
     activations: Activations
+    """For transcoders, each vector is followed by its target, here and in `validation`."""
     validation: Activations | None
     labels: Bool[np.ndarray, "position concept"] | None
     mean: Float[Tensor, " width"]
-    spread: float
-    digest: str
+    spreads: tuple[float, ...]
+    """That of the input, and for transcoders that of the target."""
+    d_in: int
+    made_by: dict[str, Any]
 
     @classmethod
-    def of(cls, activations: Activations, validation: Validation | None) -> Self:
-        held_out, labels = validation if isinstance(validation, tuple) else (validation, None)
-        if held_out and held_out.site != activations.site:
+    def of(
+        cls, given: Activations, target: Activations | None, validation: Validation | None
+    ) -> Self:
+        held_out, second = validation if isinstance(validation, tuple) else (validation, None)
+        held_target, labels = (second, None) if isinstance(second, Activations) else (None, second)
+        sites = [
+            [one and one.site for one in pair]
+            for pair in ((held_out, held_target), (given, target))
+        ]
+        if held_out and sites[0] != sites[1]:
             raise ValueError(
-                f"Validation is from {held_out.site}, training from {activations.site}."
+                f"Validation is from {sites[0]}, training from {sites[1]}. A transcoder's "
+                "validation is a pair of its input and its target."
             )
         if labels is not None and np.ndim(labels) > 2:
             raise ValueError("Validation takes concepts of whole positions, or no labels at all.")
-        mean, spread, digest = activations.summary()
-        if not spread > 1e-6 * mean.norm():
-            raise ValueError(f"The activations at {activations.site.hook_name} do not vary.")
-        return cls(activations, held_out, labels, mean, spread, digest)
+        parts = [given, target] if target else [given]
+        means, spreads, digests = zip(*(part.summary() for part in parts), strict=True)
+        for part, mean, spread in zip(parts, means, spreads, strict=True):
+            if not spread > 1e-6 * mean.norm():
+                raise ValueError(f"The activations at {part.site.hook_name} do not vary.")
+        made_by = {"data": "".join(digests), "spread": spreads[-1]}
+        if target:
+            given, held_out = given._beside(target), held_out and held_out._beside(held_target)  # type: ignore[arg-type]
+            made_by["hook_name_out"] = target.site.hook_name
+        return cls(given, held_out, labels, torch.cat(means), spreads, len(means[0]), made_by)
+
+    def scaled(self, rows: Float[Tensor, "row width"]) -> Float[Tensor, "row width"]:
+        """Centred, and with the input and any target each at unit spread."""
+        parts = (rows - self.mean.to(rows.device)).tensor_split([self.d_in], dim=1)
+        return torch.cat(
+            [part / spread for part, spread in zip(parts, self.spreads, strict=False)], 1
+        )
 
     @cached_property
-    def sample(self) -> Float[Tensor, "row width"]:
-        """Some of the training vectors, drawn at random."""
-        return next(self.activations.batches(_N_TO_SET_L0, seed=0))
+    def sample(self) -> Float[Tensor, "row d_in"]:
+        """Some of the training inputs, drawn at random."""
+        return next(self.activations.batches(_N_TO_SET_L0, seed=0))[:, : self.d_in]
 
 
 class TrainingRun:
@@ -78,9 +103,11 @@ class TrainingRun:
 
     def __init__(self, data: TrainingData, cfg: SAETraining, device: torch.device) -> None:
         self.cfg, self._data = cfg, data
-        made_by = {"training": canonical(asdict(cfg)), "data": data.digest, "spread": data.spread}
+        made_by = {"training": canonical(asdict(cfg))} | data.made_by
         self._made_by = asdict(data.activations.site) | made_by
-        sae = untrained_sae(cfg, len(data.mean), self._made_by | format_stamp())
+        sae = untrained_sae(
+            cfg, data.d_in, self._made_by | format_stamp(), len(data.mean) - data.d_in
+        )
         self._trainer = trainer_for(sae.to(device), cfg)
         is_steered = cfg.target_l0 and cfg.architecture not in TOPK_FAMILY
         self._controller = Controller(cfg.target_l0 or 0, cfg.steps) if is_steered else None
@@ -129,7 +156,10 @@ class TrainingRun:
         if not loss.isfinite():
             raise ValueError(f"The loss was not finite by step {self.n_steps}. Lower lr.")
         check: dict[str, Any] = {"step": self.n_steps, "loss": loss.item()}
-        exported = export(self._trainer.sae, self._data.mean, self._data.spread)
+        sae, mean, spreads = self._trainer.sae, self._data.mean, self._data.spreads
+        exported = (
+            export(sae, mean, *spreads) if len(spreads) == 1 else finished(sae, mean, spreads)
+        )
         if self._controller:
             check |= {"alpha": self._controller.alpha, "l0": self._controller.l0}
         if self._controller or self.cfg.architecture in ("batchtopk", "matryoshka"):
@@ -155,10 +185,15 @@ class TrainingRun:
         penalties = dict.fromkeys(self._trainer.coefficient_schedulers, self.cfg.sparsity)
         for rows in (rows.to(sae.device) for rows in held_out.pieces()):
             if self._controller or not penalties:
-                loss = ((exported(rows) - rows) / data.spread).square().sum(-1).mean()
+                x, y = rows.tensor_split([data.d_in], dim=1)
+                loss = (
+                    ((exported(x) - (y if y.numel() else x)) / data.spreads[-1])
+                    .square()
+                    .sum(-1)
+                    .mean()
+                )
             else:
-                scaled = (rows - data.mean.to(rows)) / data.spread
-                given = TrainStepInput(scaled, penalties, None, self.n_steps, False)
+                given = TrainStepInput(data.scaled(rows), penalties, None, self.n_steps, False)
                 loss = sae.training_forward_pass(given).loss
             total, n_rows = total + loss.item() * len(rows), n_rows + len(rows)
         return total / n_rows

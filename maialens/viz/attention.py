@@ -11,7 +11,7 @@ from maialens.hooks.cache import Cache
 from maialens.hooks.point import Point
 from maialens.viz import style
 from maialens.viz.boards import draw_arrow, draw_squares, outline
-from maialens.viz.html import View, render
+from maialens.viz.html import View
 
 
 def attention(cache: Cache, layer: int, position: int = 0) -> View:
@@ -42,8 +42,7 @@ def attention(cache: Cache, layer: int, position: int = 0) -> View:
     )
     # `local_src` carries its script; any other way of showing it reaches for the network.
     title, height = f"Attention in layer {layer}", 1230 + 130 * (len(patterns) // 6)
-    page = render("page.html.jinja", title=title, body=Markup(drawn.local_src))
-    return View(title, render("frame.html.jinja", title=title, page=str(page), height=height))
+    return View(title, View(title, Markup(drawn.local_src)).framed(height))
 
 
 def attention_from(

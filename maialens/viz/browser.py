@@ -8,14 +8,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-import chess.svg
-from markupsafe import Markup
-
 from maialens.analysis.catalogue import Catalogue
 from maialens.files import PathLike
 from maialens.folders import job_folder
 from maialens.progress import progress_bar
-from maialens.viz.html import TEMPLATES, render, write_text
+from maialens.viz.html import render, scripts, write_text
 
 FEATURES_PER_SHARD = 64
 OUTPUTS = ("index.html", "index.js", "features")
@@ -45,8 +42,7 @@ def _write(catalogue: Catalogue, folder: Path, games: str) -> Path:
         games=games,
         unit=catalogue.unit,
         n_features=len(features),
-        pieces=Markup("".join(chess.svg.PIECES.values())),
-        script=Markup((TEMPLATES / "browser.js").read_text(encoding="utf-8")),
+        **scripts("browser.js"),
         **catalogue.made_by,
     )
     return write_text(folder / "index.html", page)

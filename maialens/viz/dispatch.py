@@ -7,9 +7,10 @@ from maialens.analysis.catalogue import Catalogue
 from maialens.analysis.features import TopPositions
 from maialens.analysis.skill import SkillSweep
 from maialens.board.positions import Positions
+from maialens.circuits.graph import Graph
 from maialens.measure.result import Result
 from maialens.model.chess_model import ChessOutput
-from maialens.viz import boards, browser, notebook, results
+from maialens.viz import boards, browser, graphs, notebook, results
 
 
 @singledispatch
@@ -29,6 +30,7 @@ figure_of.register(SkillSweep, results.plot_skill_sweep)
 html_of.register(Positions, notebook.positions_html)
 html_of.register(ChessOutput, notebook.output_html)
 html_of.register(TopPositions, notebook.top_html)
+html_of.register(Graph, graphs.graph_page)
 html_of.register(Result, notebook.result_html)
 html_of.register(SkillSweep, lambda sweep: notebook.rating_slider(sweep).body)
 html_of.register(

@@ -38,6 +38,12 @@ def _environment(folder: Path) -> jinja2.Environment:
     return environment
 
 
+def scripts(name: str) -> dict[str, Markup]:
+    """For a page that draws boards: its own script after the common one, and the pieces' shapes."""
+    code = "\n".join((TEMPLATES / part).read_text(encoding="utf-8") for part in ("common.js", name))
+    return {"script": Markup(code), "pieces": Markup("".join(chess.svg.PIECES.values()))}
+
+
 def write_text(path: PathLike, text: str) -> Path:
     path = Path(path).expanduser()
     with atomic(path) as draft:
@@ -54,6 +60,11 @@ class View:
 
     def save(self, path: PathLike) -> Path:
         return write_text(path, render("page.html.jinja", title=self.title, body=self.body))
+
+    def framed(self, height: int = 760) -> Markup:
+        """The whole page in a frame, so that its styles and scripts do not reach a notebook's."""
+        page = render("page.html.jinja", title=self.title, body=self.body)
+        return render("frame.html.jinja", page=str(page), height=height, title=self.title)
 
     def _repr_html_(self) -> str:
         return str(self.body)

@@ -33,6 +33,7 @@ _ORDERED_AXES = (
     "amount",
     "factor",
     "ply",
+    "rating",
 )
 _MOST_BARS, _MOST_COLUMNS, _MOST_PANELS = 25, 128, 64
 _SQUARE_CONCEPT = re.compile(r"(.+_)([a-h][1-8])(_mine|_opponent|)")
@@ -68,6 +69,10 @@ def plot_result(
 
     if "square" in result.axes and "square" in square_axes(result.data):
         mean = result.mean().reindex(square=chess.SQUARE_NAMES)
+        if result.axes == ("square",):
+            off_board = result.mean().to_series().drop(chess.SQUARE_NAMES, errors="ignore")
+            listed = ", ".join(f"{cell} {value:+.2f}" for cell, value in off_board.items())
+            title = "\n".join(filter(None, [title, listed]))
         figure = _plot_maps(mean, ["square"], _board_of(result, board), title, ax)
     elif len(result.axes) > 1 and not (ordered and few_lines):
         figure = _plot_maps(result.mean(), list(result.axes[-2:]), None, title, ax)
@@ -206,7 +211,13 @@ def _plot_maps(
         panel.set_title("\n".join(filter(None, [title * (ax is not None), labelled])), fontsize=10)
     if ax is None:
         figure.suptitle(title, fontsize=11)
-    figure.colorbar(image, ax=panels, label=style.plain(mean.name), shrink=0.9 if outer else 1)
+    # A single panel, and not a list of it, makes room in a way that `tight_layout` understands.
+    figure.colorbar(
+        image,
+        ax=panels if panels[1:] else panels[0],
+        label=style.plain(mean.name),
+        shrink=0.9 if outer else 1,
+    )
     return figure
 
 

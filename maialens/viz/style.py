@@ -110,7 +110,7 @@ def colour_scale(values: np.ndarray, name: str) -> dict[str, Any]:
     centre = 0.5 if name == "AUC" else 0.0
     signed = centre or name.startswith(("change", "share", "fall", "gradient"))
     if known.size and known.min() >= 0 and not signed:
-        return {"cmap": "viridis", "vmin": known.min(), "vmax": known.max()}
+        return {"cmap": AUC_SCALE["cmap"], "vmin": known.min(), "vmax": known.max()}
     reach = abs(known - centre).max(initial=0) or 1.0
     colours = mpl.colormaps["RdBu_r"].with_extremes(bad="#e4e4e4")
     return {"cmap": colours, "vmin": centre - reach, "vmax": centre + reach}

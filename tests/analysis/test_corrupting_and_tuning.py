@@ -86,3 +86,13 @@ def test_tuning_takes_sets_of_moves_and_refuses_what_cannot_learn(model, positio
     for parts, message in (("value_head", "reach the policy"), ("block", "no weights in 'block'")):
         with pytest.raises(ValueError, match=message):
             ml.fine_tune(model, positions, parts=parts)
+
+
+def test_a_tuned_copy_takes_what_was_learned_before_its_trained_layers(model, positions, sae):
+    tuned = ml.fine_tune(model, positions, steps=1)
+    close(*(ml.feature_activations(one, sae, positions) for one in (model, tuned)))
+    assert len(ml.steer(tuned, positions, ml.add_feature(sae, 1))) == 10
+    tuned.embed.weight *= 2
+    for other in (tuned, ml.fine_tune(model, positions, parts="blocks.1.mlp", steps=1)):
+        with pytest.raises(ValueError, match="other weights"):
+            ml.ablate(other, positions, sae)

@@ -11,6 +11,7 @@ import torch
 import maialens as ml
 from maialens import Each, edits, metrics
 from maialens.analysis import sweeps
+from maialens.hooks.runs import Runs
 from maialens_adapters.othello import Games
 from tests.conftest import small_sae, tiny_model
 from tests.helpers import close
@@ -107,7 +108,7 @@ def test_a_mean_over_cells_is_of_the_real_boards_squares(model, positions, saes,
     expected = (
         expected.mean(2) if len(over) == 1 else expected if over[0] == "square" else expected.mT
     )
-    close(grid.reduce({grid.points[0]: features}, batch, torch.mean), expected)
+    close(grid.reduce({grid.points[0]: features}, Runs(grid.call, batch), torch.mean), expected)
     assert ml.rating_slopes(model, positions, sae, over).values.shape == expected.shape
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import chess
 import pytest
 import torch
@@ -41,12 +43,12 @@ def value(out):
 def test_sweeps_equal_transformer_lenss(model, pair, theirs, hook, over):
     clean, corrupt = pair
     metric = metrics.log_odds(clean.moves)
-    score = metric.bind(model(clean))
+    score, on_both = metric.bind(model(clean)), model(clean).legal & model(corrupt).legal
     expected = getattr(patching, f"get_act_patch_{theirs}")(
         model,
         model.to_tokens(corrupt),
         model.run_with_cache(clean)[1],
-        lambda out: score(out).mean(),
+        lambda out: score(replace(out, legal=on_both)).mean(),
     )
     result = patch(model, clean, corrupt, hook, over, metric)
     close(result.mean(), expected, 1e-5)

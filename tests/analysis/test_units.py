@@ -228,3 +228,26 @@ def test_a_path_to_an_mlp_or_a_feature_is_what_plain_hooks_give(model, pair, sae
     by_hand = ml.steer(model, corrupt, ml.clamp_feature(sae, feature, Each(arrived[:, feature])))
     close(to_feature.sel(layer=0, head=1, feature=feature).values, by_hand.value, 1e-6)
     assert abs(to_feature.change().values).max() > 1e-5
+
+
+def test_a_concept_of_the_position_scores_the_same_beside_one_of_squares(model, many):
+    mixed = ml.matching_concepts(model, CNN, 2, many, ["empty", "in_check"]).summary()
+    for name in ("empty", "in_check"):
+        close(mixed.loc[[name]], ml.matching_concepts(model, CNN, 2, many, name).summary())
+    summary = ml.feature_catalogue(
+        model, "hook_board", many[::3], ["empty", "has_bishop_pair_mine"]
+    )
+    expected = ml.matching_concepts(
+        model, "hook_board", 2, many[::3], "has_bishop_pair_mine"
+    ).mean()
+    close(dict(summary.features[2].concepts)["has_bishop_pair_mine"], expected.item())
+    with pytest.raises(ValueError, match="a call for each"):
+        ml.train_probe(model, many, ["empty", "in_check"], CNN)
+
+
+@pytest.mark.parametrize("direction", ["denoise", "noise"])
+def test_patching_everything_restores_all_though_the_legal_moves_differ(model, pair, direction):
+    assert (pair[0].legal_mask() != pair[1].legal_mask()).any()
+    for metric in (metrics.log_odds(pair[0].moves), metrics.move_prob(pair[0].moves), metrics.kl()):
+        result = ml.patch(model, *pair, "hook_pooled", (), metric, direction=direction)
+        close(result.values, result.baseline("source").values, 1e-6)

@@ -32,6 +32,8 @@ TARGETS = {
     "caching": 1.3,
     "maia3_forward": 2,
     "maia3_ablation": 3,
+    "explaining": round(1 / 6, 3),
+    "tracing": "",
 }
 
 

@@ -106,3 +106,17 @@ def test_names_rules_and_flags_mix(many):
 def test_what_is_no_concept_is_refused(positions, concepts, message):
     with pytest.raises(ValueError, match=message):
         label_concepts(positions, concepts)
+
+
+def test_a_rule_may_give_its_squares_in_any_form(positions):
+    def flags(board):
+        return [board.piece_at(square) is None for square in chess.SQUARES]
+
+    forms = {
+        "flags": flags,
+        "numbers": lambda board: list(map(int, flags(board))),
+        "ranks": lambda board: np.reshape(flags(board), (8, 8)),
+        "names": lambda board: np.array(chess.SQUARE_NAMES)[flags(board)].tolist(),
+    }
+    expected = label_concepts(positions, "empty").repeat(4, -1)
+    np.testing.assert_array_equal(label_concepts(positions, forms), expected)

@@ -150,3 +150,14 @@ def test_results_draw_on_given_axes_with_legends_clear_of_the_data(model, positi
     assert by_ply.axes[0].lines[0].get_xdata().tolist() == sorted(set(positions.ply))
     with pytest.raises(ValueError, match="2 panels"):
         ml.ablate(model, positions, "cnn", how="zero").plot(ax=left)
+
+
+def test_each_position_has_its_own_label_only_when_asked(model, positions):
+    result = ml.ablate(model, positions, "cnn", how="zero")
+    squares = [move[:2] for move in positions.moves]
+    own = ml.ablate(model, positions, "cnn", {"square": {"from": squares}}, how="zero")
+    close(result.sel(square=ml.Each(squares)).change().values, own.change().values[..., 0])
+    flags = ml.label_concepts(positions, "move_from")[..., 0]
+    close(result.sel(block=1).where(flags).mean("square"), own.sel(block=1).mean("square"))
+    with pytest.raises(ValueError, match=r"square=Each"):
+        result.sel(square=["e4", "d5", "e4"])

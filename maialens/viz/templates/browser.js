@@ -1,23 +1,8 @@
-"use strict";
-// Data only ever becomes text nodes and attribute values, never markup.
-
-const BLUE = "#0072b2", ORANGE = "#d55e00", MARKED = "#f0873c", PAGE = 100;
-const PIECES = { p: "pawn", n: "knight", b: "bishop", r: "rook", q: "queen", k: "king" };
+const PAGE = 100, UNIT = $("nav").dataset.unit;
 const shards = new Map();
 let features, perShard, nShown = PAGE, order = { key: "auc", sign: -1 };
 
-const $ = (selector) => document.querySelector(selector);
-const UNIT = $("nav").dataset.unit;
-const percent = (x, digits = 0) => `${(100 * x).toFixed(digits)}%`;
 const signed = (x, digits = 0) => (x < 0 ? "−" : "+") + percent(Math.abs(x), digits);
-
-const maker = (namespace) => (tag, attributes, ...children) => {
-  const node = document.createElementNS(`http://www.w3.org/${namespace}`, tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children.flat());
-  return node;
-};
-const html = maker("1999/xhtml"), svg = maker("2000/svg");
 
 // The index
 
@@ -51,47 +36,13 @@ function showIndex() {
     html("tr", { "data-id": row.id, class: location.hash === `#${row.id}` ? "open" : "" },
       html("td", {}, html("a", { href: `#${row.id}` }, row.id)),
       html("td", { class: "text" }, row.name ? [html("b", {}, row.name), html("br", {})] : [],
-        row.concept || (row.density ? "" : "never active")),
+        row.name && row.concept === row.name ? "" : row.concept || (row.density ? "" : "never active")),
       html("td", {}, row.concept ? row.auc.toFixed(2) : ""),
       html("td", {}, percent(row.density, 1)),
       html("td", {}, row.density ? signed(row.rating) : ""))));
 }
 
 // Pictures
-
-const nameOf = (index) => "abcdefgh"[index % 8] + ((index >> 3) + 1);
-
-function board(size, flipped, square) {
-  const drawn = svg("svg", { width: size, height: size, viewBox: "-22 0 382 382", role: "img" });
-  for (let i = 0; i < 8; i++) {
-    const file = flipped ? 7 - i : i, rank = flipped ? i : 7 - i, style = "font-size: 20px";
-    drawn.append(svg("text", { x: 45 * i + 17, y: 378, style }, "abcdefgh"[file]));
-    drawn.append(svg("text", { x: -18, y: 45 * i + 30, style }, rank + 1));
-  }
-  for (let index = 0; index < 64; index++) {
-    const seen = flipped ? 63 - index : index, x = 45 * (seen % 8), y = 45 * (7 - (seen >> 3));
-    const { piece, tip, ...look } = square(index);
-    const cell = svg("g", { "data-square": nameOf(index) },
-      svg("rect", { x, y, width: 45, height: 45, ...look }), tip ? svg("title", {}, tip) : []);
-    if (piece) {
-      const colour = piece === piece.toLowerCase() ? "black" : "white";
-      cell.append(svg("use", { href: `#${colour}-${PIECES[piece.toLowerCase()]}`, x, y }));
-    }
-    drawn.append(cell);
-  }
-  return drawn;
-}
-
-function position([fen, elo, activation], firedOn) {
-  const [placement, turn] = fen.split(" ");
-  const squares = placement.replace(/\d/g, (n) => " ".repeat(n)).split("/").reverse().join("");
-  const drawn = board(170, turn === "b", (index) => ({
-    piece: squares[index].trim(),
-    fill: nameOf(index) === firedOn ? MARKED : (index + (index >> 3)) % 2 ? "#f4e9d6" : "#d9bf9b",
-  }));
-  const text = `${activation.toPrecision(3)}${firedOn ? ` on ${firedOn}` : ""} · ${turn === "b" ? "Black" : "White"}, ${elo}`;
-  return html("figure", { title: fen }, drawn, html("figcaption", {}, text));
-}
 
 function company(squares) {
   const strongest = Math.max(...squares.map(([, r]) => Math.abs(r)), 1e-9);

@@ -1,0 +1,171 @@
+import chess
+import numpy as np
+import pytest
+import torch
+
+import maialens as ml
+from maialens import Each, edits
+from tests.circuits.conftest import rated, transcoders_of
+from tests.conftest import small_sae
+from tests.helpers import close, mirrored_move
+
+
+def rivals(positions):
+    return [
+        next(m for m in b.legal_moves if m.uci() != own)
+        for b, own in zip(positions.boards, positions.moves, strict=True)
+    ]
+
+
+def every_split(found, model, many):
+    before_blocks = "cnn.hook_out" if hasattr(model, "cnn") else "blocks.0.hook_resid_pre"
+    dictionaries = [
+        small_sae(model, many[::40], before_blocks, pooled=False),
+        small_sae(model, many[::9], "blocks.0.hook_resid_post"),
+        transcoders_of(model, many[::40], skip=True),
+    ]
+    yield found.by("head")
+    for half in (None, "looks_for", "writes"):
+        yield found.by("square", half=half)
+        yield from (found.by("feature", some, half=half) for some in dictionaries)
+
+
+def test_every_split_of_a_rating_sums_to_the_real_change(rated_net, positions, many):
+    rated_net.batch_size, against = 4, rivals(positions)
+    lead = ml.metrics.logit_diff(positions.moves, against)
+    real = lead(rated_net(positions, elo=2100)) - lead(rated_net(positions, elo=900))
+    assert real.abs().mean() > 0.02
+    found = ml.explain_rating(
+        rated_net, positions, positions.moves, against=against, elos=(900, 2100)
+    )
+    close(found.total.values, real)
+    for split in every_split(found, rated_net, many):
+        close(split.values.sum(1), real)
+
+
+def test_every_split_of_two_boards_sums_to_the_real_change(net, pair, many):
+    found = ml.explain_difference(net, *pair, pair[0].moves)
+    for split in every_split(found, net, many):
+        close(split.values.sum(1), found.total.values)
+    assert abs(found.total.values).mean() > 1e-3
+
+
+def test_a_network_without_heads_is_split_by_the_squares_that_changed(maia1, pair):
+    before, after = (one.without_history() for one in pair)
+    found = ml.explain_difference(maia1, before, after, before.moves)
+    removed = [
+        chess.lsb(a.occupied ^ b.occupied) for a, b in zip(before.boards, after.boards, strict=True)
+    ]
+    same_rights = [
+        a.castling_rights == b.castling_rights
+        for a, b in zip(before.boards, after.boards, strict=True)
+    ]
+    shares = found.by("square").values[range(10), removed]
+    close(shares[same_rights], found.total.values[same_rights], 1e-3)
+
+
+def test_the_same_rating_twice_gives_zero(rated_net, positions, many):
+    found = ml.explain_rating(rated_net, positions, positions.moves, elos=(1500, 1500))
+    for split in every_split(found, rated_net, many):
+        close(split.values, np.zeros(split.values.shape), 1e-6)
+
+
+def test_a_colour_mirror_gives_mirrored_shares(rated_net, positions):
+    board, move = positions.boards[0], positions.moves[0]
+    twins = ml.Positions.from_fens([board, board.mirror()], 1500)
+    found = ml.explain_rating(rated_net, twins, [move, mirrored_move(move)])
+    assert abs(np.diff(found.by("square").values, axis=0)).max() > 1e-4
+    for split in (found.by("head"), found.by("square").from_mover()):
+        close(*split.values)
+
+
+def test_a_rating_planted_in_one_head_is_found_there_alone(positions):
+    model = rated("maia2")
+    model.blocks[0].attn.skill_query.weight.view(3, -1)[[0, 2]] = 0
+    model.blocks[1].attn.skill_query.weight.zero_()
+    found = ml.explain_rating(model, positions, positions.moves)
+    close(found.by("head").sel(head="0.1").values, found.total.values)
+    close(found.by("head").values[:, [0, 2, 3, 4, 5, 6]], np.zeros((10, 6)), 1e-5)
+    close(found.verify(1).loc["0.1", ["share", "real"]].to_numpy(float), [found.total.mean()] * 2)
+
+
+@pytest.mark.parametrize(("half", "weights"), [("looks_for", 1), ("writes", 2)])
+def test_each_half_is_about_its_own_side_of_the_head(positions, half, weights):
+    """Only e4 reaches the keys, or the values, by one dimension that the embedding's norm keeps."""
+    model, white = rated("maia2"), positions[positions.white_to_move]
+    model.blocks[1].attn.skill_query.weight.zero_()
+    model.embed.weight -= model.embed.weight.mean(0)
+    model.embed.weight[:2] = 0
+    model.embed.weight -= model.embed.weight.sum(0) / 30 * (torch.arange(32) > 1)[:, None]
+    model.embed.weight[:2, chess.E4] = torch.tensor([5.0, -5.0])
+    for norm in (model.ln_embed, model.blocks[0].ln1):
+        norm.weight.fill_(1)
+    model.blocks[0].attn.qkv.weight.view(3, -1, 32)[weights, :, 2:] = 0
+    found = ml.explain_rating(model, white, white.moves)
+    other = "writes" if half == "looks_for" else "looks_for"
+    own, rest = (abs(found.by("square", half=h).values[:, :64]).sum(0) for h in (half, other))
+    assert own[chess.E4] > 0.999 * own.sum() > 0
+    assert rest[chess.E4] < 0.9 * rest.sum()
+
+
+def test_small_changes_equal_real_patches(positions):
+    """To first order every convention agrees, so here the shares must be the real effects."""
+    model = rated("maia3")
+    found = ml.explain_rating(model, positions, positions.moves, elos=(1500, 1520))
+    sae = small_sae(model, positions, "blocks.0.hook_resid_post", pooled=False)
+    for split in (found.by("head"), found.by("square"), found.by("feature", sae)):
+        table = split.verify(4)
+        close(table.share, table.real, 0.03 * table.share.abs().max())
+
+
+def test_verifying_a_head_in_maia2_patches_its_rating(positions):
+    model, against = rated("maia2"), rivals(positions)
+    table = ml.explain_rating(model, positions, positions.moves, against=against).verify(6)
+    metric = ml.metrics.logit_diff(positions.moves, against)
+    up, down = (
+        ml.patch_ratings(model, positions, metric=metric, direction=way).change().mean()
+        for way in ("denoise", "noise")
+    )
+    close(table.real.sort_index(), ((up - down) / 2).values.ravel())
+
+
+@pytest.mark.parametrize(("half", "kind"), [("looks_for", "k"), ("writes", "v")])
+def test_verifying_a_half_takes_the_square_out_of_that_half_alone(positions, half, kind):
+    model, against = rated("maia2"), rivals(positions)
+    found = ml.explain_rating(model, positions, positions.moves, against=against)
+    ((square, row),) = found.by("square", half=half).verify(1).iterrows()
+
+    def lead(elo):
+        with model.hooks([edits.zero("cnn.hook_out", square=square)]):
+            cache = model.run_with_cache(positions.with_elo(elo))[1]
+        without = [edits.replace((kind, layer), Each(cache[kind, layer])) for layer in range(2)]
+        out = ml.steer(model, positions, without, elo=elo)
+        return ml.metrics.logit_diff(positions.moves, against)(out).mean().item()
+
+    close(row.real, found.total.mean() - (lead(2000) - lead(1000)))
+
+
+def test_edits_on_the_model_count_and_what_cannot_be_split_is_refused(positions, sae):
+    model = rated("maia2")
+    with model.hooks([edits.scale(("z", 0), Each(np.zeros(10)), head=1)]):
+        assert (
+            not ml.explain_rating(model, positions, positions.moves)
+            .by("head")
+            .sel(head="0.1")
+            .values.any()
+        )
+    with (
+        model.hooks([("blocks.1.hook_resid_pre", lambda x, hook: x.sin())]),
+        pytest.raises(ValueError, match="do not sum"),
+    ):
+        ml.explain_rating(model, positions, positions.moves)
+    found = ml.explain_rating(model, positions, positions.moves)
+    for options, message in (
+        ({"unit": "square", "half": "change"}, "change no square"),
+        ({"unit": "feature"}, "need dictionaries"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            found.by(**options)
+    model.policy_head.weight *= 2
+    with pytest.raises(ValueError, match="have changed"):
+        found.by("square")
