@@ -18,6 +18,7 @@ from maialens.circuits.passes import (
     attention_layers,
     board_input,
     checked_call,
+    listed,
     rating_inputs,
 )
 from maialens.circuits.shares import HALVES, Cells, Shares
@@ -54,7 +55,8 @@ class Split(Result):
         A head, square or feature whose *change* was split is patched from each run into the other,
         and the two effects are averaged, as the split itself favours neither run. One that heads
         *look for* or *write* is taken out of their keys or their values in both runs, to see how
-        much of the difference goes.
+        much of the difference goes. Each takes the paths that its share counts: a head is patched
+        with the earlier heads held, and a feature with any later dictionaries held.
 
         Args:
             labels: The parts to measure. By default, all that are units.
@@ -129,7 +131,7 @@ class Explanation:
                 "The unit is 'head', 'square' or 'feature', and half is 'change', 'looks_for' or "
                 f"'writes'. These are {unit!r} and {half!r}."
             )
-        saes = list(dictionaries) if isinstance(dictionaries, Sequence) else [dictionaries]
+        saes = listed(dictionaries)
         if bool(saes) != (unit == "feature") or (unit == "head" and half not in (None, "change")):
             raise ValueError("Features need dictionaries; heads take neither those nor a half.")
         if half in HALVES and not attention_layers(self._call):
@@ -173,7 +175,7 @@ class Explanation:
         return self._split("head", "change", self._heads["shares"], cells, ["other"])
 
     def _by_square(self, half: Half | None) -> Split:
-        point = self._changed_squares()
+        point, around = self._changed_squares()
         half = half or ("change" if point else "writes")
         if half != "change":
             point = board_input(self._call)
@@ -181,11 +183,13 @@ class Explanation:
         elif point is None:
             raise ValueError(
                 f"In {self._call.model.name} the ratings change no square, so the change does not "
-                "pass through squares. Use half='looks_for' or 'writes', with one rating or one "
-                "board."
+                "pass through squares. Use half='looks_for' or 'writes'."
             )
         else:
-            shares, more = self._shares(lambda s: s.by_change(point)), []
+            shares, more = (
+                self._shares(lambda s: s.by_change(point, around)),
+                ["other"] * bool(around),
+            )
         cells: dict[Any, Cell] = {s: (point.name, {"square": s}, None) for s in chess.SQUARE_NAMES}
         return self._split("square", half, shares, cells, more)
 
@@ -197,16 +201,22 @@ class Explanation:
         if len({splice.writes for splice in splices}) < len(splices):
             raise ValueError("Two of these dictionaries write at one hook point. Give one of them.")
         first_change = min(map(call.order, self._inputs))
-        if self._same_boards and (layers := attention_layers(call)) and not self._changed_squares():
+        layers = attention_layers(call)
+        if layers and self._changed_squares()[0] is None:
             first_change = call.order(layers[0].hook_q)
-        changes = call.order(splices[0].reads) >= first_change
+        changes = call.order(splices[-1].reads) >= first_change
         half = half or ("change" if changes else "writes")
-        if half != "change":
-            shares, more = self._shares(lambda s: s.by_content(half, splices)), ["biases", "other"]
-        elif not changes:
-            raise ValueError(f"Nothing changes at {splices[0].reads.name}. Use another half.")
-        else:
+        if half == "change" and not changes:
+            raise ValueError(f"Nothing changes at {splices[-1].reads.name}. Use another half.")
+        if half == "change":
             shares, more = self._shares(lambda s: s.by_changed_features(splices)), ["other"]
+        elif call.order(splices[0].writes) > call.order(layers[-1].hook_q):
+            raise ValueError(
+                f"No head reads {splices[0].writes.name}, which comes after them all. Use an "
+                "earlier dictionary, or half='change'."
+            )
+        else:
+            shares, more = self._shares(lambda s: s.by_content(half, splices)), ["biases", "other"]
         cells: dict[Any, Cell] = {}
         names = {}
         for splice in splices:
@@ -217,16 +227,22 @@ class Explanation:
                     names[label] = name
         return self._split("feature", half, shares, cells, ["error", *more], names)
 
-    def _changed_squares(self) -> Point | None:
-        """The first hook point with squares through which the whole difference passes."""
-        before, after = (batch.positions for batch in self._batches)
-        same_ratings = (before.elo == after.elo).all() and (
-            before.opponent_elo == after.opponent_elo
-        ).all()
-        last_input = self._inputs[0 if same_ratings and not self._same_boards else -1]
-        cuts = self._call.cuts(self._batches[0])
-        later = (cut for cut in cuts if self._call.order(cut) >= self._call.order(last_input))
-        return next((cut for cut in later if "square" in cut.place_axes), None)
+    def _changed_squares(self) -> tuple[Point | None, list[Point]]:
+        """The first hook point with squares that the whole difference passes through. Failing that,
+        the first that a change of the board passes through, and the inputs that go around it."""
+        call, (before, after) = self._call, (batch.positions for batch in self._batches)
+        cuts = [cut for cut in call.cuts(self._batches[0]) if "square" in cut.place_axes]
+
+        def first_from(point: Point) -> Point | None:
+            return next((cut for cut in cuts if call.order(cut) >= call.order(point)), None)
+
+        if self._same_boards:
+            return first_from(self._inputs[-1]), []
+        of_board, ratings = first_from(self._inputs[0]), rating_inputs(call)
+        if (before.elo == after.elo).all() and (before.opponent_elo == after.opponent_elo).all():
+            return of_board, []
+        of_all = first_from(self._inputs[-1])
+        return (of_all, []) if of_all else (of_board, ratings)
 
     def _paired(self, call: Call, work: Callable[[Runs, Runs], Any]) -> Any:
         def on_chunk(runs: Runs) -> Any:
@@ -280,24 +296,29 @@ class Explanation:
         self, axis: str, half: str, cells: dict[Any, Cell], labels: Sequence[Any]
     ) -> Result:
         call = self._call
-        for sae in {cells[label][2] for label in labels} - {None}:
+        for sae in {sae for *_, sae in cells.values()} - {None}:
             call, _ = call.with_features_of(sae)
         chosen = [(call.point(cells[label][0]), cells[label][1]) for label in labels]
         points, z = list({point for point, _ in chosen}), [x.hook_z for x in attention_layers(call)]
 
         def effects(edited: Runs, source: Runs) -> Tensor:
+            # As for the shares, a feature acts only by paths through no later dictionary.
+            later = {point: _later_dictionaries_held(edited, point) for point in points}
             if half != "change":
                 reads = [getattr(layer, HALVES[half]) for layer in attention_layers(call)]
-                zeroed = (edited.activations(reads, edits.zero(p.name, **at)) for p, at in chosen)
+                zeroed = (
+                    edited.activations(reads, [edits.zero(p.name, **at), *later[p]])
+                    for p, at in chosen
+                )
                 changes: Iterable[Edits] = (
                     [edits.replace(point.name, Each(x)) for point, x in one.items()]
                     for one in zeroed
                 )
             else:
-                # As for the shares, a head gets only what has come through no other head.
+                # And a head gets only what has come through no other head.
                 held = edited.activations(z) if axis == "head" else {}
                 taken = {point: Each(_held_before(source, held, point)) for point in points}
-                changes = [edits.replace(p.name, taken[p], **index) for p, index in chosen]
+                changes = [[edits.replace(p.name, taken[p], **at), *later[p]] for p, at in chosen]
             scores = [self._lead(out, edited.rows) for out in edited.run_each(changes)]
             return torch.stack(scores, 1) - self._lead(edited.clean, edited.rows)[:, None]
 
@@ -306,6 +327,19 @@ class Explanation:
             return gap / 2 if half == "change" else gap
 
         return self._result("real effect", self._paired(call, work), {axis: labels})
+
+
+def _later_dictionaries_held(runs: Runs, point: Point) -> list[Edit]:
+    """The edits that keep the features and errors after a hook point as they are in a run."""
+    call = runs.call
+    later = [
+        p
+        for s in call.splices
+        if call.order(s.input) > call.order(point)
+        for p in (s.features, s.error)
+    ]
+    found = runs.activations(later) if later else {}
+    return [edits.replace(p.name, Each(x)) for p, x in found.items()]
 
 
 def _held_before(runs: Runs, held: dict[Point, Tensor], point: Point) -> Tensor:

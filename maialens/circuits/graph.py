@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import chess
 import numpy as np
 import pandas as pd
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from maialens.analysis.sweeps import Model, Scores, score_cells, tabulate
 from maialens.board.positions import Moves
-from maialens.circuits.passes import Lead, attention_layers, checked_call
+from maialens.circuits.passes import Lead, attention_layers, checked_call, listed
 from maialens.circuits.roles import Places
 from maialens.circuits.shares import parts_of
 from maialens.display import html_of
@@ -125,7 +126,7 @@ class Graph:
     def faithfulness(
         self,
         model: Model,
-        transcoders: Sequence[SAE],
+        transcoders: SAE | Sequence[SAE],
         positions: Inputs,
         move: Moves,
         *,
@@ -142,6 +143,7 @@ class Graph:
             model: The model that was traced.
             transcoders: The transcoders that it was traced with.
             positions: The positions to test on. For an averaged graph, take them from other games.
+                The squares of a one-position graph are mirrored where the other side is to move.
             move: One move for all positions, or one for each.
             against: The move whose logit is taken from it, as for `trace`.
             roles: The roles that it was traced with, if they are more than names of concepts.
@@ -154,7 +156,7 @@ class Graph:
             `"traced"` one, a `"random"` one, and `"no features"`. Its baseline is the unedited run.
         """
         call, batch = checked_call(model), model.to_tokens(positions)
-        given = about_call("", model, {"transcoders": transcoders})
+        given = about_call("", model, {"transcoders": listed(transcoders)})
         if (given["model"]["fingerprint"], sorted(given["settings"]["transcoders"])) != (
             self.about["model"]["fingerprint"],
             sorted(self.about["settings"]["transcoders"]),
@@ -164,10 +166,14 @@ class Graph:
             raise ValueError("This needs a graph with features, and n_random of 1 or more.")
         if (roles := self.about["roles"] if roles is None else roles) == "your own":
             raise ValueError("This graph has roles of your own. Pass them as roles=.")
-        splices, places = (
-            checked_transcoders(call, transcoders),
-            Places.of(batch, roles, move, against),
-        )
+        first = self.about["first"]
+        if (had_rival := len(first["moves"]) > 1) != (against is not None):
+            raise ValueError(
+                f"This graph was traced {'with' if had_rival else 'without'} against=. Do the "
+                "same here, or the test would be of another logit difference."
+            )
+        splices = checked_transcoders(call, transcoders)
+        places = Places.of(batch, roles, move, against, chess.Board(first["fen"]).turn)
         traced = [self._flags(call, splice, places) for splice in splices]
         drawn = _random_circuits(call, batch, splices, places, traced, n_random, seed)
         circuits = [traced, [flags * 0 for flags in traced], *drawn]
@@ -213,7 +219,7 @@ def layer_of(call: Call, splice: Splice) -> int:
     return sum(call.order(x.hook_z) < call.order(splice.writes) for x in attention_layers(call)) - 1
 
 
-def checked_transcoders(call: Call, transcoders: Sequence[SAE]) -> list[Splice]:
+def checked_transcoders(call: Call, transcoders: SAE | Sequence[SAE]) -> list[Splice]:
     """Their splices, in the order of the layers."""
     if call.hooks:
         raise ValueError(
@@ -222,7 +228,7 @@ def checked_transcoders(call: Call, transcoders: Sequence[SAE]) -> list[Splice]:
     if not attention_layers(call):
         raise ValueError(f"{call.model.name} has no attention or MLPs to trace a move through.")
     splices = sorted(
-        (call.splice_of(one, True, False) for one in transcoders),
+        (call.splice_of(one, True, False) for one in listed(transcoders)),
         key=lambda s: call.order(s.writes),
     )
     layers = [layer_of(call, splice) for splice in splices]

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -14,6 +15,7 @@ from maialens.circuits.linear import leaf
 from maialens.hooks.call import Call
 from maialens.hooks.point import Point
 from maialens.hooks.runs import Runs
+from maialens.hooks.saes import SAE
 from maialens.hooks.transformer import Attention
 from maialens.measure import metrics
 from maialens.measure.metrics import Metric
@@ -33,7 +35,12 @@ class Lead:
         """For runs on each of some batches, in all of which the moves must be legal."""
 
         def flags(moves: Moves) -> Tensor:
-            first, *_ = (batch.positions.move_indices(moves) for batch in batches)
+            first, *rest = (batch.positions.move_indices(moves) for batch in batches)
+            if len(rows := np.flatnonzero(np.not_equal(first, rest or [first]).any(0))):
+                raise ValueError(
+                    f"In position {rows[0]}, the move's name means another move on each board. "
+                    "Give a move that is the same in both, or leave that position out."
+                )
             return torch.zeros_like(legal).scatter(
                 1, torch.from_numpy(first).to(legal.device)[:, None], True
             )
@@ -58,6 +65,10 @@ class Lead:
 
 def _weighted(output: Any, weights: Tensor) -> Tensor:
     return (output.policy_logits.float() * weights).sum(-1)
+
+
+def listed(dictionaries: SAE | Sequence[SAE]) -> list[SAE]:
+    return list(dictionaries) if isinstance(dictionaries, Sequence) else [dictionaries]
 
 
 def checked_call(model: Any) -> Call:
@@ -116,15 +127,18 @@ def run_from(
         copies: How many times over to run the chunk. All the copies must fit in one batch.
 
     Returns:
-        The output, and the activations that go on from the inputs and from the points that are
-        changed or watched.
+        The output; the inputs, before any change; and the activations that go on from the other
+        points that are changed or watched.
     """
     changes, found = changes or {}, {}
 
     def act(x: Tensor, point: Point) -> Tensor:
-        x = changes[point](x) if point in changes else x
+        change = changes.get(point, lambda same: same)
+        if point in inputs:
+            found[point] = leaf(x)
+            return change(found[point])
         # A copy, so that a path that goes around this point does not count in its gradient.
-        found[point] = leaf(x) if point in inputs else x.clone()
+        found[point] = change(x).clone()
         return found[point]
 
     stage, arriving = runs.start_for(inputs)

@@ -25,10 +25,13 @@ class Places:
     """1 where a square, as the network orders them, is at a place. Each is at exactly one."""
 
     @classmethod
-    def of(cls, batch: Any, roles: Concepts | None, move: Moves, against: Moves | None) -> Self:
-        """Without roles, every square of the real board is a place of its own."""
+    def of(
+        cls, batch: Any, roles: Concepts | None, move: Moves, against: Moves | None, white: bool
+    ) -> Self:
+        """Without roles every square is a place, named as for a mover of the colour `white`."""
         if roles is None:
-            names, place = list(chess.SQUARE_NAMES), np.tile(np.arange(64), (len(batch), 1))
+            mirror = np.where(batch.positions.white_to_move == white, 0, chess.square_mirror(0))
+            names, place = list(chess.SQUARE_NAMES), np.arange(64) ^ mirror[:, None]
         else:
             if isinstance(roles, str) and roles == USUAL:
                 roles = _usual(batch.positions, against)

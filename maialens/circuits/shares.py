@@ -50,12 +50,17 @@ class Shares:
         shares = [(slopes[point] * (arrived[point] - first[point])).sum((1, 3)) for point in z]
         return torch.column_stack([*shares, direct])
 
-    def by_change(self, point: Point) -> Cells:
-        """Each square's share at a hook point that the whole difference passes through."""
+    def by_change(self, point: Point, around: Sequence[Point]) -> Cells:
+        """Each square's share at a hook point, and that of any inputs that do not pass it."""
         (first, second), linear = self._traced([point])
         out, found = run_from(self.runs[0], self.inputs, linear, watched=[point])
-        (slope,) = self._slopes(out, [found[point]])
-        return self._by_square(slope * (second[point] - first[point]), point)
+        points = [point, *around]
+        slopes = self._slopes(out, [found[p] for p in points])
+        own, *rest = (
+            slope * (second[p] - first[p]) for slope, p in zip(slopes, points, strict=True)
+        )
+        other = [torch.stack(list(map(_total, rest))).sum(0)] if rest else []
+        return torch.column_stack([self._by_square(own, point), *other])
 
     def by_changed_features(self, splices: Sequence[Splice]) -> Cells:
         """The shares of the dictionaries' features, of their errors, and of the paths through
@@ -179,9 +184,8 @@ class Stop:
     def __init__(self, splice: Splice) -> None:
         self.splice, self._read = splice, torch.empty(0)
 
-    def read(self, x: Tensor) -> Tensor:
+    def read(self, x: Tensor) -> None:
         self._read = self.splice.reads.to_vectors(x, self.splice.pooled)
-        return x
 
     def skipped_since(self, real: Activations) -> Tensor | int:
         """What a skip adds because its input differs from that in the real run, of which the batch
@@ -204,8 +208,17 @@ class Stop:
 
 def taps(stops: dict[Point, Stop]) -> tuple[dict, list[Point]]:
     """The changes that put some stops into a pass, and the points that they read."""
-    changes = {stop.splice.reads: stop.read for stop in stops.values()}
-    return changes | {point: stop.write for point, stop in stops.items()}, list(changes)
+
+    def tap(point: Point, x: Tensor) -> Tensor:
+        # A transcoder may read where an SAE writes.
+        x = stops[point].write(x) if point in stops else x
+        for stop in stops.values():
+            if stop.splice.reads is point:
+                stop.read(x)
+        return x
+
+    reads = [stop.splice.reads for stop in stops.values()]
+    return {point: partial(tap, point) for point in (*reads, *stops)}, reads
 
 
 def parts_of(splice: Splice, run: Activations) -> tuple[Tensor, Tensor]:

@@ -22,7 +22,7 @@ from maialens.analysis.sweeps import Model
 from maialens.board.positions import Moves, Positions
 from maialens.circuits.frozen import LOGIT, Band, FrozenRun, Nodes, bands_of
 from maialens.circuits.graph import Graph, checked_transcoders, layer_of
-from maialens.circuits.passes import Lead, attention_layers, checked_call
+from maialens.circuits.passes import Lead, attention_layers, checked_call, listed
 from maialens.circuits.roles import USUAL, Places
 from maialens.hooks.call import Call
 from maialens.hooks.contract import Inputs
@@ -41,7 +41,7 @@ Rows = dict[int, Float[np.ndarray, " node"]]
 @torch.no_grad()
 def trace(
     model: Model,
-    transcoders: Sequence[SAE],
+    transcoders: SAE | Sequence[SAE],
     positions: Inputs,
     move: Moves,
     *,
@@ -78,7 +78,7 @@ def trace(
     if not 0 < keep <= 1 or max_features < 0:
         raise ValueError("keep is a share above 0 and at most 1, and max_features is 0 or more.")
     settings = {
-        "transcoders": transcoders,
+        "transcoders": listed(transcoders),
         "positions": positions,
         "move": move,
         "against": against,
@@ -87,7 +87,7 @@ def trace(
     call, batch = checked_call(model), model.to_tokens(positions)
     splices, lead = checked_transcoders(call, transcoders), Lead.of([batch], move, against)
     roles = USUAL if roles is None and len(batch) > 1 else roles
-    places = Places.of(batch, roles, move, against)
+    places = Places.of(batch, roles, move, against, batch.positions.white_to_move[0])
     bands = bands_of(call, splices, places)
     chunks = _frozen_chunks(call, batch, lambda runs: FrozenRun(runs, bands, places, lead))
 

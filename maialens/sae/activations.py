@@ -39,6 +39,8 @@ class Activations:
     """The hook point and the model that they come from."""
     shards: Sequence[Callable[[], Tensor]]
     """For each shard, a function that reads it from memory or from disk."""
+    inputs: Sequence[str] = ()
+    """For each shard, the digest of its positions and their ratings, where that is known."""
 
     @classmethod
     def from_tensor(cls, values: Float[Tensor, "position *place width"], site: Site) -> Self:
@@ -143,11 +145,15 @@ class Activations:
                 f"pooled or both not. These are {self.site} and {target.site}."
             )
 
+        other_positions = ValueError("The target is of other positions. Collect both in one call.")
+        if self.inputs and target.inputs and self.inputs != target.inputs:
+            raise other_positions
+
         def joined(
             ours: Callable[[], Tensor] | None, theirs: Callable[[], Tensor] | None
         ) -> Tensor:
             if not (ours and theirs) or (x := ours()).shape[:-1] != (y := theirs()).shape[:-1]:
-                raise ValueError("The target is of other positions. Collect both in one call.")
+                raise other_positions
             return torch.cat([x, y], dim=-1)
 
         return replace(

@@ -80,9 +80,18 @@ def collect(
     points = map(model.point, names)
     per_row = sum(point.width if pooled else math.prod(point.sizes.values()) for point in points)
     require_memory((n_rows or 0) * per_row * dtype.itemsize, "These activations", "Pass store=.")
-    shards = list(run(parts))
+    digests: list[str] = []
+
+    def noted(part: Any) -> Any:
+        digests.append(part.digest)
+        return part
+
+    shards = list(run(map(noted, parts)))
     return {
-        site.hook_name: Activations.from_shards([shard[site.hook_name] for shard in shards], site)
+        site.hook_name: replace(
+            Activations.from_shards([shard[site.hook_name] for shard in shards], site),
+            inputs=digests,
+        )
         for site in sites
     }
 

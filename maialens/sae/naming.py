@@ -47,10 +47,10 @@ def name_features(
         seed: The seed for the split by game.
 
     Returns:
-        A row for each feature that was ever active, the best first: its `rule`, the `threshold`
-        above which it counts as on, and on the held-out games its `precision` (how often the rule
-        holds where it is on), `recall` (how often it is on where the rule holds), `f1`, and
-        `n`, the number of times that the rule holds.
+        A row for each feature that was active in the training games, the best first: its `rule`,
+        the `threshold` above which it counts as on, and on the held-out games its `precision` (how
+        often the rule holds where it is on), `recall` (how often it is on where the rule holds),
+        `f1`, and `n`, the number of times that the rule holds.
 
     >>> games = ml.Positions.from_file(ml.bundled_games(), max_positions=500)
     >>> list(name_features(model, "cnn.hook_stem", games))

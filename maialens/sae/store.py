@@ -38,10 +38,14 @@ def open_store(folder: PathLike) -> dict[str, Activations]:
         raise FileNotFoundError(
             f"{folder} is not a finished store. Run collect(..., store=...) again."
         )
-    shards = list(enumerate(read_json(folder / _FINISHED)["shards"]))
+    digests = read_json(folder / _FINISHED)["shards"]
     sites = read_json(folder / RECORD)["settings"]["sites"]
     return {
-        name: Activations(Site(**site), [partial(_read, folder, *shard, name) for shard in shards])
+        name: Activations(
+            Site(**site),
+            [partial(_read, folder, *shard, name) for shard in enumerate(digests)],
+            digests,
+        )
         for name, site in sites.items()
     }
 

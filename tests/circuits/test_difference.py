@@ -169,3 +169,55 @@ def test_edits_on_the_model_count_and_what_cannot_be_split_is_refused(positions,
     model.policy_head.weight *= 2
     with pytest.raises(ValueError, match="have changed"):
         found.by("square")
+
+
+@pytest.mark.parametrize("half", ["looks_for", "writes", "change"])
+def test_features_where_the_pass_begins_hold_what_their_squares_do(rated_net, pair, many, half):
+    """The last cells are a remainder, so the sum alone would not show cells that are wrongly 0."""
+    first = "cnn.hook_out" if hasattr(rated_net, "cnn") else "hook_board"
+    first = "hook_board" if half == "change" else first
+    sae = small_sae(rated_net, many[::40], first, pooled=False)
+    sae.b_dec.data.zero_()
+    found = ml.explain_difference(rated_net, *pair, pair[0].moves)
+    squares = found.by("square", half=half).values[:, :64].sum(1)
+    features = found.by("feature", sae, half=half).values[:, : sae.cfg.d_sae + 1]
+    assert features[:, :-1].any()
+    close(features.sum(1), squares, 1e-3 * abs(squares).max())
+
+
+def test_dictionaries_in_series_are_verified_by_the_paths_that_they_are_given(positions):
+    model = rated("maia3")
+    series = transcoders_of(model, positions, skip=True)
+    series.append(small_sae(model, positions, "blocks.1.hook_mlp_in", pooled=False))
+    split = ml.explain_rating(model, positions, positions.moves, elos=(1500, 1520)).by(
+        "feature", series
+    )
+    early = [f"blocks.0.hook_mlp_out:{feature}" for feature in range(12)]
+    shares = split.sel(feature=early).mean().values
+    close(split.patched(early).mean().values, shares, 0.03 * abs(shares).max())
+
+
+def test_a_rating_that_differs_too_leaves_maia2s_squares_their_share(pair):
+    model, (before, after) = rated("maia2"), (one.with_elo(1500) for one in pair)
+    alone, same_level, both = (
+        ml.explain_difference(model, before, after.with_elo(elo), before.moves).by("square")
+        for elo in (1500, 1501, 2000)
+    )
+    close(same_level.values, np.pad(alone.values, [(0, 0), (0, 1)]))
+    assert abs(both.sel(square="other").values).min() > 0
+    assert ((both.values[:, :64] != 0) == (alone.values != 0)).all()
+
+
+def test_a_name_that_means_two_moves_is_refused(model):
+    one, other = (
+        ml.Positions.from_fens(f"4k3/8/8/3p4/{rows} w - - 0 30", 1500)
+        for rows in ("8/8/8/1N2K3", "4N3/8/8/4K3")
+    )
+    with pytest.raises(ValueError, match="another move on each board"):
+        ml.explain_difference(model, one, other, "Kf2", against="Nc3")
+
+
+def test_a_dictionary_that_no_head_reads_has_no_half(model, positions):
+    sae = small_sae(model, positions, "blocks.1.hook_resid_post")
+    with pytest.raises(ValueError, match="No head reads"):
+        ml.explain_rating(model, positions, positions.moves).by("feature", sae, half="writes")

@@ -234,7 +234,19 @@ def test_faithfulness_edits_the_real_model(net, transcoders, position, graph):
     )
     assert not tested.sel(edit="remove", circuit="no features").values.any()
     with pytest.raises(ValueError, match="other transcoders"):
-        graph.faithfulness(net, transcoders[:1], position, position.moves)
+        graph.faithfulness(net, transcoders[0], position, position.moves)
+    with pytest.raises(ValueError, match="traced without against"):
+        graph.faithfulness(net, transcoders, position, position.moves, against=position.moves)
+
+
+def test_faithfulness_turns_a_graphs_squares_for_the_other_colour(rated_net, many, position):
+    net, transcoders = rated_net, transcoders_of(rated_net, many[::40])
+    graph = ml.trace(net, transcoders, position, position.moves, max_features=16)
+    board, move = position.boards[0], position.moves[0]
+    twins = ml.Positions.from_fens([board, board.mirror()], 1500)
+    tested = graph.faithfulness(net, transcoders, twins, [move, mirrored_move(move)]).change()
+    assert abs(tested.sel(edit="remove", circuit="traced").values).min() > 0
+    close(*tested.values)
 
 
 def test_a_graph_is_saved_and_leaves_other_files_alone(graph, tmp_path):

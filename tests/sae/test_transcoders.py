@@ -91,3 +91,12 @@ def test_what_is_no_transcoder_is_refused():
     ):
         with pytest.raises(ValueError, match=message):
             ml.train_sae(x, cfg, **options)
+
+
+def test_a_target_from_as_many_other_positions_or_ratings_is_refused(model, many, tmp_path):
+    ours, cfg = many[:20], SAETraining("topk", width=8, k=2, steps=1)
+    (reads,) = ml.collect(model, ours, "blocks.0.hook_mlp_in").values()
+    for other, store in ((many[20:40], None), (ours.with_elo(700), tmp_path)):
+        (writes,) = ml.collect(model, other, "blocks.0.hook_mlp_out", store=store).values()
+        with pytest.raises(ValueError, match="other positions"):
+            ml.train_sae(reads, cfg, target=writes)
