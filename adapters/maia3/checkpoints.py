@@ -19,6 +19,9 @@ REPOSITORIES = {
 }
 """Where each released network is on the Hugging Face hub. Its file there is `<name>.pt`."""
 
+NAMES = ("maia3-mini", *REPOSITORIES)
+MINI = Path(__file__).with_name("mini.safetensors")
+
 EMBEDDING = "token_projection.weight"
 _TEMPLATES = "gab_shared_weight"
 _LAYER = "transformer.layers.N."
@@ -61,8 +64,10 @@ def official_key(key: str) -> str:
 
 def locate(source: PathLike) -> Path:
     """The file behind a name, a path or a folder. A released checkpoint is downloaded once."""
+    if source == "maia3-mini":
+        return MINI
     if source not in REPOSITORIES:
-        return weight_files.find(source, REPOSITORIES)
+        return weight_files.find(source, NAMES)
     return fetch_from_hub(REPOSITORIES[str(source)], f"{source}.pt", loader="load_model")
 
 

@@ -47,7 +47,7 @@ class HookedMaia3(SquareTransformer[Maia3Batch, Maia3Output]):
     (1, 8, 64, 64)
     """
 
-    names: ClassVar[tuple[str, ...]] = tuple(checkpoints.REPOSITORIES)
+    names: ClassVar[tuple[str, ...]] = checkpoints.NAMES
     batch_type = Maia3Batch
 
     def __init__(self, cfg: Maia3Config) -> None:
@@ -84,9 +84,9 @@ class HookedMaia3(SquareTransformer[Maia3Batch, Maia3Output]):
         """Load a Maia-3 network, frozen and in fp32.
 
         Args:
-            source: `"maia3-3m"`, `"maia3-5m"`, `"maia3-23m"` or `"maia3-79m"`, which is downloaded
-                once from the Hugging Face hub; an official `.pt` file; or a folder from
-                `save_pretrained`.
+            source: `"maia3-mini"`, the small stand-in that ships with maialens; `"maia3-3m"`,
+                `"maia3-5m"`, `"maia3-23m"` or `"maia3-79m"`, which is downloaded once from the
+                Hugging Face hub; an official `.pt` file; or a folder from `save_pretrained`.
             device: Where the model runs. By default CUDA if there is one, else the CPU.
             precision: `"fp32"`, or `"bf16"`, which is faster where the hardware has it and
                 changes some top moves.

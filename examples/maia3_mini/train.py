@@ -19,6 +19,7 @@ from torch.nn.utils import parametrize
 
 from examples.mini.train import VALIDATION_SHARDS, Labels, load_labels
 from maialens import Positions
+from maialens.board.vocabulary import N_MOVES
 from maialens.model.training import Schedule, fit
 from maialens_adapters.maia3 import HookedMaia3, Maia3Config
 from maialens_adapters.maia3.encoding import N_BOARDS, Maia3Batch
@@ -88,7 +89,7 @@ def losses(model: HookedMaia3, no_positions: Positions, labels: Labels) -> dict[
     legal = labels["log_probs"].isfinite()
     # Labels hold no games, and the stages only pass `positions` and `legal` along.
     batch = Maia3Batch(
-        legal=legal,
+        legal=legal.new_zeros(len(legal), N_MOVES),
         positions=no_positions,
         planes=labels["planes"],
         turned=labels["turned"],

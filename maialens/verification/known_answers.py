@@ -47,6 +47,10 @@ KNOWN_ANSWERS = {
     "maia-1900": [
         KnownAnswer(_MAIA1, "2r1r1k1/6p1/p3p2p/4p3/8/qB4Q1/6PP/3R3K w - - 0 34", value=-0.3607)
     ],
+    "maia3-mini": [
+        KnownAnswer(_OURS, _HANGING_ROOK, (1000, 1000), {"h1f1": 0.5296, "c4c5": 0.2544}),
+        KnownAnswer(_OURS, _CASTLING, (2200, 1500), {"c5e3": 0.3234}, value=0.0201),
+    ],
     "maia3-5m": [
         KnownAnswer(_MAIA3, _START, (1100, 2000), {"e2e4": 0.6108, "d2d4": 0.1957}, value=-0.7822),
         KnownAnswer(_MAIA3, "7k/8/8/8/8/8/p7/4K3 b - - 0 1", (2000, 1100), {"a2a1r": 0.0550}),
