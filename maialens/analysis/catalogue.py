@@ -76,6 +76,10 @@ class FeatureSummary:
     fired_on: list[str] = field(default_factory=list)
     """For a unit on each square: the real board's square on which it is largest, in each position
     of `top` and then of `across`."""
+    top_moves: list[str] = field(default_factory=list)
+    """The model's top move in each of those positions, on the real board."""
+    opponent_elos: list[int] = field(default_factory=list)
+    """The opponent's rating in each of those positions."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,6 +92,10 @@ class Catalogue:
     """The model, the SAE and the positions that the summaries come from."""
     unit: str = "feature"
     """What is summarised, such as `feature`, `neuron` or `channel`."""
+    best_for: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
+    """For each concept, the 10 features with the highest AUCs, and those AUCs."""
+    n_examples: dict[str, int] = field(default_factory=dict)
+    """For each concept, the number of positions or squares in which it holds."""
 
     def save_html(self, folder: PathLike, *, games: str = "") -> Path:
         """Write the feature browser.
@@ -100,6 +108,20 @@ class Catalogue:
             The path of its `index.html`.
         """
         return html_of(self, folder, games)
+
+    def index(self) -> dict[str, Any]:
+        """Returns what a page searches: `counts` of examples by concept, and in `rows` each
+        feature's density, dependence on rating, concepts and name. Its concepts are its own best,
+        and those for which it is among the best."""
+        concepts = [dict(summary.concepts) for summary in self.features]
+        for concept, best in self.best_for.items():
+            for feature, auc in best:
+                concepts[feature][concept] = auc
+        rows = [
+            [one.density, one.rating_dependence, sorted(own.items(), key=lambda p: -p[1]), one.name]
+            for one, own in zip(self.features, concepts, strict=True)
+        ]
+        return {"rows": rows, "counts": self.n_examples}
 
     def to_frame(self) -> pd.DataFrame:
         """Returns a row for each feature: its `name`, its `density`, its best `concept` with that
@@ -165,14 +187,15 @@ def feature_catalogue(
 
     values, places, top_moves = (x.cpu().numpy() for x in by_chunk(call, batch, read).values())
     with progress_bar("Summarising features", n_features, "feature") as bar:
-        concept_names, match = _matcher(call, units, batch, concepts, top_moves)
+        n_examples, match = _matcher(call, units, batch, concepts, top_moves)
         pieces = _standardised(label_concepts(positions, PIECE_CONCEPTS))
         by_level, fens = _means_by_level(call, units, batch), positions.fens
 
         def examples(rows: np.ndarray, column: np.ndarray) -> list[Example]:
             return [(fens[row], int(positions.elo[row]), _short(column[row])) for row in rows]
 
-        summaries = []
+        summaries, all_aucs, concept_names = [], [], list(n_examples)
+        moves = np.array(positions.move_names(top_moves))
         for start in range(0, n_features, _FEATURES_AT_ONCE):
             block = values[:, (some := slice(start, start + _FEATURES_AT_ONCE))]
             ranked = (-block.T).argsort(axis=1)
@@ -180,6 +203,7 @@ def feature_catalogue(
             owed = _probability_owed(
                 call, units, batch, start, ranked[:, :N_BOARDS], (block > 0).sum(0)
             )
+            all_aucs.append(aucs)
             for i, column in enumerate(block.T):
                 active = ranked[i, : (column > 0).sum()]
                 quantiles = np.unique(np.linspace(0, len(active), N_BOARDS + 2).astype(int)[1:-1])
@@ -201,10 +225,17 @@ def feature_catalogue(
                         suppresses=[(move, -p) for move, p in gained],
                         name=str(names.get(start + i, "")),
                         fired_on=[units.squares[place] for place in fired_on if units.squares],
+                        top_moves=moves[[*top, *across]].tolist(),
+                        opponent_elos=positions.opponent_elo[[*top, *across]].tolist(),
                     )
                 )
             bar.update(block.shape[1])
-    return Catalogue(summaries, made_by, units.axis.replace("d_model", "dimension"))
+    by_concept = zip(concept_names, np.vstack(all_aucs).T, strict=True)
+    best_for = {
+        name: _largest(own, range(n_features), 0.5, 2 * N_LISTED) for name, own in by_concept
+    }
+    unit = units.axis.replace("d_model", "dimension")
+    return Catalogue(summaries, made_by, unit, best_for, n_examples)
 
 
 def _fingerprints(sae: Source) -> list[str]:
@@ -215,25 +246,29 @@ def _fingerprints(sae: Source) -> list[str]:
 
 def _matcher(
     call: Call, units: Units, batch: Any, concepts: Concepts | None, top_moves: np.ndarray
-) -> tuple[list[str], Callable[[slice, np.ndarray], Float[np.ndarray, "unit concept"]]]:
-    """The concepts' names, and a function from some units and their values to their AUCs."""
+) -> tuple[dict[str, int], Callable[[slice, np.ndarray], Float[np.ndarray, "unit concept"]]]:
+    """How often each concept holds, and a function from some units and their values to their
+    AUCs."""
     usual = _CONCEPTS + SQUARE_CONCEPTS * bool(units.squares)
-    names, of_positions, of_squares = [], [], []
+    counts, of_positions, of_squares = dict[str, int](), [], []
     for own, flags in flags_by_kind(batch, usual if concepts is None else concepts, top_moves):
-        names += own
+        if len(set(own)) < len(own):
+            raise ValueError("A concept is given twice. Give each once.")
         if flags.ndim == 2:
             of_positions.append(flags)
+            counts |= dict(zip(own, flags.sum(0).tolist(), strict=True))
             continue
         require_labels_fit(flags.shape[1], units.places, units.point, batch)
         rows = _sample(batch, min(N_SAMPLED, max(_VALUES_BY_SQUARE // (64 * units.size), 64)))
         values = by_chunk(call, batch[rows], lambda runs: units.read(runs, torch.Tensor.cpu))
         of_squares.append((values.numpy(), flags[rows]))
+        counts |= dict(zip(own, flags[rows].sum((0, 1)).tolist(), strict=True))
 
     def match(some: slice, values: np.ndarray) -> np.ndarray:
         aucs = [roc_auc(values, flags) for flags in of_positions]
         return np.hstack(aucs + [roc_auc(x[..., some], flags) for x, flags in of_squares])
 
-    return names, match
+    return counts, match
 
 
 def _sample(batch: Any, size: int) -> Int[np.ndarray, " row"]:
@@ -290,9 +325,11 @@ def _relative_change(means: Float[np.ndarray, " level"]) -> float:
     return round(float(ALL_LEVELS[-1] * slope / abs(means.mean())), 3) if means.mean() else 0.0
 
 
-def _largest(values: np.ndarray, names: Any, above: float) -> list[tuple[str, float]]:
+def _largest(
+    values: np.ndarray, names: Any, above: float, n: int = N_LISTED
+) -> list[tuple[Any, float]]:
     passing = np.flatnonzero(values > above)
-    return [(names[i], _short(values[i])) for i in passing[(-values[passing]).argsort()][:N_LISTED]]
+    return [(names[i], _short(values[i])) for i in passing[(-values[passing]).argsort()][:n]]
 
 
 def _short(number: Any) -> float:

@@ -11,7 +11,7 @@ from maialens.hooks.cache import Cache
 from maialens.hooks.point import Point
 from maialens.viz import style
 from maialens.viz.boards import draw_arrow, draw_squares, outline
-from maialens.viz.html import View
+from maialens.viz.html import View, render
 
 
 def attention(cache: Cache, layer: int, position: int = 0) -> View:
@@ -32,17 +32,22 @@ def attention(cache: Cache, layer: int, position: int = 0) -> View:
 
     point = cache.model.point(("pattern", layer))
     patterns = _of_position(cache, point, position)
+    is_of_channels = "cnn.hook_out" in cache.model.hook_dict
     # circuitsvis does not escape labels, so it gets none of a user's.
     drawn = attention_heads(
         patterns,
-        tokens=list(point.axes["key"].squares) or ["token"] * patterns.shape[-1],
+        tokens=list(point.axes["key"].squares)
+        or ["channel" if is_of_channels else "token"] * patterns.shape[-1],
         attention_head_names=[f"Head {head}" for head in range(len(patterns))],
+        max_value=1.0,
         positive_color=style.BLUE,
         mask_upper_tri=False,
     )
     # `local_src` carries its script; any other way of showing it reaches for the network.
-    title, height = f"Attention in layer {layer}", 1230 + 130 * (len(patterns) // 6)
-    return View(title, View(title, Markup(drawn.local_src)).framed(height))
+    title, height = f"Attention in layer {layer}", 1350 + 130 * (len(patterns) // 6)
+    about = {"is_of_channels": is_of_channels, "n_tokens": patterns.shape[-1], "colour": style.BLUE}
+    body = render("attention.html.jinja", title=title, grids=Markup(drawn.local_src), **about)
+    return View(title, View(title, body).framed(height))
 
 
 def attention_from(

@@ -35,14 +35,13 @@ def _write(catalogue: Catalogue, folder: Path, games: str) -> Path:
             some = [vars(feature) for feature in features[start : start + FEATURES_PER_SHARD]]
             write_text(folder / "features" / f"{shard}.js", _call("addShard", shard, some))
             bar.update(len(some))
-    rows = [[one.density, one.rating_dependence, one.concepts, one.name] for one in features]
-    write_text(folder / "index.js", _call("start", rows, FEATURES_PER_SHARD))
+    write_text(folder / "index.js", _call("start", catalogue.index(), FEATURES_PER_SHARD))
     page = render(
         "browser.html.jinja",
         games=games,
         unit=catalogue.unit,
         n_features=len(features),
-        **scripts("browser.js"),
+        **scripts("card.js", "browser.js"),
         **catalogue.made_by,
     )
     return write_text(folder / "index.html", page)

@@ -65,8 +65,10 @@ def rating_slider(sweep: SkillSweep, position: int = 0) -> View:
     Returns:
         The page, which a notebook displays and whose `.save(path)` writes it.
     """
-    cards = [_output_card(sweep[level][position]) for level in sorted(sweep.outputs)]
-    return View("Moves by rating", render("slider.html.jinja", cards=cards))
+    outputs = [sweep[level][position] for level in sorted(sweep.outputs)]
+    steps = [(out.positions.elo[0], *out.top_moves(1, san=True)[0]) for out in outputs]
+    cards = list(map(_output_card, outputs))
+    return View("Moves by rating", render("slider.html.jinja", cards=cards, steps=steps))
 
 
 def _output_card(output: ChessOutput) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import maialens as ml
 from maialens.hooks import kernels
 from maialens.text_files import read_lines
+from tests.benchmarks.explorer import repainting
 from tests.benchmarks.jobs import Jobs
 from tests.benchmarks.timing import compare
 from tests.helpers import SHARED
@@ -101,7 +102,9 @@ def agreement(positions, device):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=[*TARGETS, "limit"], help=", ".join(TARGETS))
+    parser.add_argument(
+        "jobs", nargs="*", default=[*TARGETS, "limit", "explorer"], help=", ".join(TARGETS)
+    )
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="of the numbers of positions")
@@ -118,6 +121,8 @@ def main():
     for name in args.jobs:
         if name == "limit":
             print(limit(jobs))
+        elif name == "explorer":
+            print(*repainting(jobs.model, jobs.positions), sep="\n")
         elif reason := lacking(name, args):
             print(f"| {name} | {reason} |")
         else:

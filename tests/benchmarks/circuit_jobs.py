@@ -10,6 +10,7 @@ class CircuitJobs:
 
     def explaining(self):
         positions = self.some(128)
+        positions = positions[positions.legal_mask().sum(1) > 1]
 
         def check(split, outputs):
             close(
@@ -30,14 +31,15 @@ class CircuitJobs:
         for layer in range(2):
             hooks = [("mlp_in", layer), ("mlp_out", layer)]
             x, y = ml.collect(self.model, self.positions[:64], hooks, pooled=False).values()
-            cfg = ml.SAETraining("topk", 4096, k=32, steps=10, skip=True)
+            cfg = ml.SAETraining("topk", 4096, k=32, steps=10, batch_size=128)
             transcoders.append(ml.train_sae(x, cfg, target=y, device=self.device))
 
         def check(graph, _):
             assert (graph.nodes.kind == "feature").any()
 
         return Job(
-            lambda: ml.trace(self.model, transcoders, position, position.played),
+            # Random MLPs do little, and the default would prune all their features away.
+            lambda: ml.trace(self.model, transcoders, position, position.played, keep=0.99),
             lambda: self.model(position),
             check,
             "one position, which should take under 2 s; the baseline is one forward pass",

@@ -2,6 +2,8 @@
 
 import base64
 import io
+import shutil
+from pathlib import Path
 
 import chess
 import pytest
@@ -27,6 +29,9 @@ def test_the_slider_shows_each_levels_moves(mini, positions, page, tmp_path):
         expect(shown).to_contain_text(
             f"{positions.boards[1].san(chess.Move.from_uci(move))} {probability:.0%}"
         )
+    tops = [sweep[level][1].top_moves(1, san=True)[0].popitem()[0] for level in range(11)]
+    starts = [f"{m} from {1000 + 100 * i}" for i, m in enumerate(tops) if not i or m != tops[i - 1]]
+    expect(page.locator("p").last).to_have_text(f"The top move is {', then '.join(starts)}.")
 
 
 def test_all_64_cells_of_attention_are_drawn_in_their_places(model, positions, page, tmp_path):
@@ -54,7 +59,7 @@ def browser(many, tmp_path_factory):
     sae = small_sae(model, positions, width=256, steps=1)
     catalogue = maialens.feature_catalogue(model, sae, positions)
     catalogue.features.extend(catalogue.features * 63)
-    return catalogue.features, catalogue.save_html(tmp_path_factory.mktemp("browser"), games=NASTY)
+    return catalogue, catalogue.save_html(tmp_path_factory.mktemp("browser"), games=NASTY)
 
 
 def listed(page):
@@ -62,7 +67,8 @@ def listed(page):
 
 
 def test_the_index_sorts_and_filters_16384_features_a_page_at_a_time(browser, page):
-    features, path = browser
+    catalogue, path = browser
+    features = catalogue.features
     loaded = []
     page.on("request", lambda request: loaded.append(request.url))
     page.goto(path.as_uri())
@@ -71,27 +77,40 @@ def test_the_index_sorts_and_filters_16384_features_a_page_at_a_time(browser, pa
     assert (len(listed(page)), sum("/features/" in url for url in loaded)) == (100, 1)
     assert NASTY in page.inner_text("header")
 
-    page.get_by_role("button", name="Rating").click()
+    page.get_by_role("button", name="Rating", exact=True).click()
     by_rating = sorted((feature.rating_dependence for feature in features), reverse=True)
     assert [features[i].rating_dependence for i in listed(page)] == by_rating[:100]
     page.get_by_label("Concept").fill("Capture possible")
     page.get_by_label("Density, %").fill("48")
     page.get_by_label("Highest density").fill("52")
     page.get_by_label("With rating").select_option("-1")
+    best = {i for name, own in catalogue.best_for.items() if "capture_p" in name for i, _ in own}
     expected = {
         i
         for i, feature in enumerate(features)
         if 0.48 <= feature.density <= 0.52
         and feature.rating_dependence <= -0.1
-        and any("capture_possible" in name for name, _ in feature.concepts)
+        and (i in best or any("capture_possible" in name for name, _ in feature.concepts))
     }
     expect(page.get_by_role("status")).to_have_text(f"{len(expected):,} features")
     assert set(listed(page)) <= expected
     assert expected
 
+    shown = listed(page)
+    for row in shown[:2]:
+        page.locator(f"tr[data-id='{row}'] a").click()
+        expect(page.locator("main h2")).to_have_text(f"Feature {row}")
+    page.go_back()
+    page.reload()
+    expect(page.locator("main h2")).to_have_text(f"Feature {shown[0]}")
+    assert listed(page) == shown
+    page.goto(f"{path.as_uri()}#99999")
+    expect(page.locator("main")).to_contain_text("There is no feature 99999")
+
 
 def test_a_features_page_draws_its_boards_as_they_are(browser, page):
-    features, path = browser
+    catalogue, path = browser
+    features = catalogue.features
     index = next(
         i for i, f in enumerate(features) if i > 9000 and f.promotes and " b " in f.top[0][0]
     )
@@ -115,8 +134,35 @@ def test_a_features_page_draws_its_boards_as_they_are(browser, page):
     assert (h8["x"] < a1["x"], h8["y"] > a1["y"]) == (True, True)
 
 
-def test_the_command_writes_a_browser_for_the_bundled_sae(tmp_path, page):
-    assert cli.main(["features", "--positions", "200", "--out", str(tmp_path)]) == 0
+def test_the_bundled_browser_finds_marks_and_copies(tmp_path, page, mini):
+    assert cli.main(["features", "--positions", "600", "--out", str(tmp_path)]) == 0
+    page.set_viewport_size({"width": 680, "height": 700})
     page.goto((tmp_path / "index.html").as_uri())
     expect(page.locator("h1")).to_have_text("800 features of mini at blocks.1.hook_resid_post")
-    expect(page.locator("main figure").first).to_be_visible()
+    search = page.get_by_label("Name or concept")
+    search.fill("434")
+    assert listed(page) == [434]
+
+    search.fill("in_check")
+    positions = maialens.Positions.from_file(maialens.bundled_games(), max_positions=600)
+    values = maialens.feature_activations(mini, maialens.load_sae("mini"), positions)
+    flags = maialens.label_concepts(positions, "in_check")[:, 0]
+    assert listed(page)[0] == maialens.best_features(values, flags)[0]
+    expect(page.locator("#index tbody tr").first).to_contain_text(f"({flags.sum()})")
+
+    search.fill("mine is a pawn on e2")
+    page.locator("#index tbody a").first.click()
+    black = page.locator("main figure", has_text="Black").first
+    expect(black.locator("[data-square=e7] rect")).to_have_attribute("fill", "#f0873c")
+    move = black.locator("[data-move]").get_attribute("data-move")
+    black.get_by_role("button").click()
+    search.fill("")
+    search.press("Control+V")
+    assert mini(eval(search.input_value(), {"ml": maialens})).top_move == [move]
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_a_browser_without_its_index_says_so(browser, chromium, tmp_path):
+    page = chromium.new_page()
+    page.goto(Path(shutil.copy(browser[1], tmp_path)).as_uri())
+    expect(page.locator("main")).to_contain_text("index.js is missing")

@@ -8,6 +8,7 @@ const SQUARES = [..."12345678"].flatMap((rank) => [..."abcdefgh"].map((file) => 
 const $ = (selector) => document.querySelector(selector);
 const percent = (x, digits = 0) => `${(100 * x).toFixed(digits)}%`;
 const colourOf = (piece) => (piece === piece.toLowerCase() ? "black" : "white");
+const woodOf = (index) => ((index + (index >> 3)) % 2 ? "#f4e9d6" : "#d9bf9b");
 const piecesOf = (fen) => fen.split(" ")[0].replace(/\d/g, (n) => " ".repeat(n)).split("/").reverse().join("");
 
 const maker = (namespace) => (tag, attributes, ...children) => {
@@ -41,11 +42,12 @@ function board(size, flipped, square) {
   return drawn;
 }
 
-function arrow(uci, flipped, fill) {
+function arrow(uci, flipped, fill, strength = 0.5) {
   const [[x0, y0], [x1, y1]] = [0, 2].map((at) => corner(SQUARES.indexOf(uci.slice(at, at + 2)), flipped));
   const length = Math.hypot(x1 - x0, y1 - y0), turn = Math.atan2(y1 - y0, x1 - x0) * 180 / Math.PI;
-  return svg("path", { d: `M10 -4 H${length - 20} v-7 l18 11 l-18 11 v-7 H10z`, fill, opacity: 0.8,
-    transform: `translate(${x0 + 22.5} ${y0 + 22.5}) rotate(${turn})`, "data-move": uci });
+  const half = 1.2 + 5.5 * strength, head = 5 + 2 * half;
+  return svg("path", { d: `M10 ${-half} H${length - 20} V${-head} L${length - 3} 0 L${length - 20} ${head} V${half} H10z`, fill,
+    opacity: 0.5 + 0.5 * strength, transform: `translate(${x0 + 22.5} ${y0 + 22.5}) rotate(${turn})`, "data-move": uci });
 }
 
 // A position from its mover's side, with a square marked, and arrows for a move and its rival.
@@ -53,14 +55,14 @@ function diagram(fen, size, marked, moves = []) {
   const pieces = piecesOf(fen), flipped = fen.split(" ")[1] === "b";
   const drawn = board(size, flipped, (index) => ({
     piece: pieces[index].trim(),
-    fill: SQUARES[index] === marked ? MARKED : (index + (index >> 3)) % 2 ? "#f4e9d6" : "#d9bf9b",
+    fill: SQUARES[index] === marked ? MARKED : woodOf(index),
   }));
   drawn.append(...moves.map((move, i) => arrow(move, flipped, i ? BLUE : ORANGE)));
   return drawn;
 }
 
-function position([fen, elo, activation], firedOn) {
+function position([fen, elo, activation], firedOn, marked = firedOn, moves = []) {
   const side = fen.split(" ")[1] === "b" ? "Black" : "White";
   const text = `${activation.toPrecision(3)}${firedOn ? ` on ${firedOn}` : ""} · ${side}, ${elo}`;
-  return html("figure", { title: fen }, diagram(fen, 170, firedOn), html("figcaption", {}, text));
+  return html("figure", { title: fen }, diagram(fen, 170, marked, moves), html("figcaption", {}, text));
 }
