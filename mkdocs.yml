@@ -20,15 +20,21 @@ nav:
       - tutorials/steering.md
       - tutorials/concept.md
       - tutorials/forks.md
+      - tutorials/why.md
+      - tutorials/squares.md
+      - tutorials/threats.md
       - tutorials/othello.md
   - Manual:
       - models.md
       - mini.md
+      - maia3-mini.md
+      - explorer.md
       - hooks.md
       - transformer-lens.md
       - files.md
       - saes.md
       - analyses.md
+      - circuits.md
       - pictures.md
       - paper.md
       - othello.md

@@ -8,6 +8,7 @@ from .analysis.features import matching_concepts, promoted_moves, top_positions
 from .analysis.grid import on_square
 from .analysis.lens import logit_lens
 from .analysis.logits import logit_attribution
+from .analysis.matches import Player, play_match
 from .analysis.patching import patch, patch_ratings
 from .analysis.path_patching import path_patch
 from .analysis.probe_fitting import ProbeTraining, fit_probe
@@ -38,6 +39,7 @@ from .circuits.graph import Graph
 from .circuits.tracing import trace
 from .cluster import Cluster, ray_cluster
 from .data import bundled_evaluations, bundled_games
+from .explorer.widget import explore
 from .hooks import edits
 from .hooks.direction import Direction
 from .hooks.edits import Each, Edit
@@ -76,6 +78,7 @@ __all__ = [
     "Graph",
     "HookedMaia",
     "MaiaConfig",
+    "Player",
     "Positions",
     "Probe",
     "ProbeTraining",
@@ -103,6 +106,7 @@ __all__ = [
     "edits",
     "explain_difference",
     "explain_rating",
+    "explore",
     "feature_activations",
     "feature_catalogue",
     "feature_direction",
@@ -129,6 +133,7 @@ __all__ = [
     "patch",
     "patch_ratings",
     "path_patch",
+    "play_match",
     "plays_like",
     "position_features",
     "probe_levels",

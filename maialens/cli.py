@@ -3,8 +3,8 @@
 import argparse
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from importlib.metadata import version
+from contextlib import AbstractContextManager, nullcontext, suppress
+from importlib.metadata import entry_points, version
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +14,22 @@ from maialens.downloads import DownloadError
 from maialens.files import printable
 
 # Written out, since importing the experiments takes seconds.
-EXPERIMENT_NAMES = (
-    *("training", "concepts", "squares", "levels", "maia1"),
-    *("boosting", "suppression", "controls", "side_effects", "grid"),
-)
+EXPERIMENT_NAMES = {
+    "paper": (
+        *("training", "concepts", "squares", "levels", "maia1"),
+        *("boosting", "suppression", "controls", "side_effects", "grid"),
+    ),
+    "playing-dumb": ("probes", "heads", "steering", "matches"),
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command on `argv`, by default the process's arguments. Returns the exit status."""
+    argv = sys.argv[1:] if argv is None else list(argv)
+    # A study that an adapter brings has a command line of its own.
+    for study in entry_points(group="maialens.studies"):
+        if argv[:2] == ["reproduce", study.name]:
+            return study.load()(argv[2:])
     args = _parser().parse_args(argv)
     return run_command(args.run, args)
 
@@ -44,21 +52,24 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=version("maialens"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    about = "run the paper's experiments with their controls, and write a report"
+    about = "run a paper's experiments with their controls, and write a report"
     reproduce = commands.add_parser("reproduce", help=about, description=about)
     reproduce.set_defaults(run=_reproduce)
     add = reproduce.add_argument
-    add("--out", default="runs/reproduce", metavar="DIR", help="default: %(default)s")
+    studies = [*EXPERIMENT_NAMES, *entry_points(group="maialens.studies").names]
+    about = "name it first; by default the first paper. Those of adapters have their own --help"
+    add("study", nargs="?", choices=studies, default="paper", help=about)
+    add("--out", metavar="DIR", help="default: runs/reproduce, or runs/playing-dumb")
     add("--model", default="mini", help="a Maia-2 or Maia-3: a name, a file or a folder")
     add("--evals", metavar="FILE", help="best moves in Lichess's format; else Stockfish is asked")
     add("--depth", type=int, default=8, help="Stockfish's depth; default: %(default)s")
     add("--seed", type=int, default=0, help="for the split, the SAEs and the random features")
-    add(
-        "--protocol", choices=("default", "paper", "authors"), default="default", help="of steering"
-    )
     add("--full", action="store_true", help="the paper's sizes and Maia-2's filter; needs --games")
-    add("--only", nargs="+", metavar="NAME", help=f"some of: {' '.join(EXPERIMENT_NAMES)}")
+    names = "; ".join(f"for {study}: {' '.join(own)}" for study, own in EXPERIMENT_NAMES.items())
+    add("--only", nargs="+", metavar="NAME", help=f"some of the experiments, {names}")
     add_redo_option(reproduce)
+    add = reproduce.add_argument_group("for the first paper alone").add_argument
+    add("--protocol", choices=("default", "paper", "authors"), help="of steering")
     add("--estimate", action="store_true", help="say how long it would take, and stop")
     add("--maia1", metavar="DIR", help="the nine Maia-1 files, to compare with")
     _add_run_options(reproduce)
@@ -87,6 +98,17 @@ def _parser() -> argparse.ArgumentParser:
     add("--model", default="mini", help="the SAE's model: a name, a file or a folder")
     add("--positions", type=int, default=16_000, help="how many to read; default: %(default)s")
     _add_run_options(features)
+
+    about = "open a live board in a browser, on which to move pieces, slide ratings and steer"
+    explore = commands.add_parser("explore", help=about, description=about)
+    explore.set_defaults(run=_explore)
+    add = explore.add_argument
+    add("--model", default="mini", help="a name, a file or a folder")
+    add("--sae", metavar="DIR", help="default: the one that ships with the model, if any")
+    add("--transcoders", nargs="+", metavar="DIR", help="for a move's graph; default: likewise")
+    add("--port", type=int, default=0, help="by default any that is free")
+    add("--no-browser", action="store_true", help="only print the link")
+    _add_run_options(explore)
 
     about = "check in under a minute that a model gives the right numbers on this machine"
     verify = commands.add_parser("verify", help=about, description=about)
@@ -160,19 +182,39 @@ def _read_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _reproduce(args: argparse.Namespace) -> None:
+    if args.study not in EXPERIMENT_NAMES:
+        raise ValueError(f"Name the study before any option: maialens reproduce {args.study} ...")
+    out = args.out or f"runs/{'reproduce' if args.study == 'paper' else args.study}"
+    names = ("model", "games", "evals", "only", "redo", "device")
+    options = {"out": out} | {name: getattr(args, name) for name in names} | _read_options(args)
+    (_first_paper if args.study == "paper" else _playing_dumb)(args, options)
+    if not args.estimate:
+        print(printable(f"Report: {Path(out, 'report.html')}"))
+
+
+def _playing_dumb(args: argparse.Namespace, options: dict[str, Any]) -> None:
+    if args.protocol or args.estimate or args.maia1:
+        raise ValueError("--protocol, --estimate and --maia1 are for the first paper alone.")
+    from maialens.playing_dumb.reproduce import reproduce
+    from maialens.playing_dumb.settings import Settings
+
+    settings = (Settings.full if args.full else Settings)(seed=args.seed, engine_depth=args.depth)
+    with _cluster(args) as cluster:
+        reproduce(settings=settings, cluster=cluster, **options)
+
+
+def _first_paper(args: argparse.Namespace, options: dict[str, Any]) -> None:
     from maialens.paper.reproduce import estimate, reproduce
     from maialens.paper.settings import Settings
 
     settings = (Settings.full if args.full else Settings)(
-        seed=args.seed, engine_depth=args.depth, protocol=args.protocol
+        seed=args.seed, engine_depth=args.depth, protocol=args.protocol or "default"
     )
-    names = ("out", "model", "games", "evals", "only", "redo", "maia1", "device")
-    options = {name: getattr(args, name) for name in names} | _read_options(args)
     if args.estimate:
-        print(estimate(settings=settings, **options))
+        print(estimate(settings=settings, maia1=args.maia1, **options))
         return
     with _cluster(args) as cluster:
-        results = reproduce(settings=settings, cluster=cluster, **options)
+        results = reproduce(settings=settings, maia1=args.maia1, cluster=cluster, **options)
     if boosting := results.get("boosting"):
         print(f"{results['model']['name']}, {boosting['n_positions']} held-out positions:")
         for key, label in (("feature", "the square's feature"), ("random", "a random feature")):
@@ -181,7 +223,6 @@ def _reproduce(args: argparse.Namespace) -> None:
                 f"  {label:20} fixes {fixed:.0%} of wrong moves, keeps {kept:.0%} of right ones; "
                 f"transition {shift:+.2f} levels earlier"
             )
-    print(printable(f"Report: {Path(args.out, 'report.html')}"))
 
 
 def _collect(args: argparse.Namespace) -> None:
@@ -222,6 +263,26 @@ def _features(args: argparse.Namespace) -> None:
     named = ", ".join(printable(Path(path).name) for path in args.games) or "the bundled games"
     page = ml.feature_catalogue(model, sae, positions).save_html(args.out, games=named)
     print(printable(f"Open {page}"))
+
+
+def _explore(args: argparse.Namespace) -> None:
+    import maialens as ml
+    from maialens.explorer.server import Server
+    from maialens.explorer.session import Session
+
+    model, sae = (
+        ml.load_model(args.model, args.device),
+        args.sae and ml.load_sae(args.sae, args.device),
+    )
+    transcoders = args.transcoders and [ml.load_sae(one, args.device) for one in args.transcoders]
+    options = _read_options(args) | {"max_positions": 20_000}
+    positions = ml.Positions.from_file(args.games, **options) if args.games else None
+    loading = [f"model = ml.load_model({args.model!r})"]
+    loading += [f"sae = ml.load_sae({args.sae!r})"] * bool(args.sae)
+    server = Server(Session(model, sae, positions, transcoders, loading), args.port)
+    print(f"The explorer is at {server.url}\nPress Ctrl-C to stop it.", flush=True)
+    with suppress(KeyboardInterrupt):
+        server.run(open_browser=not args.no_browser)
 
 
 def _verify(args: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""`python -m maialens_adapters.othello`: the two papers' experiments, and their report."""
+"""`maialens reproduce othello`: the two papers' experiments, and their report."""
 
 import argparse
 from collections.abc import Sequence
@@ -17,9 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     Returns:
         The exit status.
     """
-    parser = argparse.ArgumentParser(
-        prog="python -m maialens_adapters.othello", description=__doc__
-    )
+    parser = argparse.ArgumentParser(prog="maialens reproduce othello", description=__doc__)
     add = parser.add_argument
     add("--out", default="runs/othello", metavar="DIR", help="default: %(default)s")
     add("--model", default="mini", help="mini, synthetic, championship, a file or a folder")

@@ -86,14 +86,19 @@ def _targets(boards: Bitboards) -> UInt64[np.ndarray, "step position"]:
     return np.concatenate([*lines, jumps, pawn_moves & RANK[7]])
 
 
+def pinned_by_direction(boards: Bitboards) -> UInt64[np.ndarray, "direction position"]:
+    """The mover's pieces that are pinned to its king, by their direction from it."""
+    from_king = slide(boards.kings & boards.mine, boards.empty)
+    return from_king & slide(boards.sliders & boards.theirs, boards.empty)[_OPPOSITE] & boards.mine
+
+
 def _checks_and_pins(
     boards: Bitboards,
 ) -> tuple[Squares, UInt64[np.ndarray, "direction position"]]:
     """Where pieces other than the king may land, and which may leave in each direction."""
     king = boards.kings & boards.mine
     rays = slide(king, boards.empty)
-    their_sliders = boards.sliders & boards.theirs
-    checking_rays = rays * (rays & their_sliders != 0)
+    checking_rays = rays * (rays & boards.sliders & boards.theirs != 0)
     close_checkers = boards.theirs & (
         union(jump(king)) & boards.knights | union(step(king)[_CAPTURES]) & boards.pawns
     )
@@ -101,7 +106,7 @@ def _checks_and_pins(
     n_checks = np.bitwise_count(answers & boards.theirs)
     landing = np.select([n_checks == 0, n_checks == 1], [~boards.mine, answers], NONE)
 
-    pinned = rays & slide(their_sliders, boards.empty)[_OPPOSITE] & boards.mine
+    pinned = pinned_by_direction(boards)
     return landing, boards.mine & ~union(pinned) | pinned | pinned[_OPPOSITE]
 
 

@@ -1,7 +1,7 @@
 """Section 4: a model's SAEs, and the activations that train them, kept in a folder."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +13,8 @@ from maialens.paper.samples import Samples
 
 POOLED = "hook_pooled"
 """Stored too for Maia-2, whose move follows from it without a second forward pass."""
+_SEEDS_APART = 1000
+"""So that runs with neighbouring seeds share no SAE's seed."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Autoencoders:
     """Where the activations, the checkpoints and the SAEs are kept."""
     cluster: ml.Cluster | None
     """The Ray cluster that does the work, if any."""
+    repeat: int = 0
+    """Which of the repeats, each with a seed of its own, these SAEs belong to."""
 
     def activations(self, part: Literal["training", "validation"]) -> dict[str, ml.Activations]:
         """Collect the activations of the positions that train the SAEs, or that validate them.
@@ -48,6 +52,17 @@ class Autoencoders:
             cluster=self.cluster,
         )
 
+    def name_of(self, hook: str) -> str:
+        """Name the folder of an SAE.
+
+        Args:
+            hook: One of `hooks`.
+
+        Returns:
+            The hook name, which after the first repeat is inside a folder for the repeat.
+        """
+        return f"repeat-{self.repeat}/{hook}" if self.repeat else hook
+
     def sae(self, hook: str) -> SAE:
         """Train an SAE, stopping early on the validation positions' CC-AUC.
 
@@ -57,12 +72,13 @@ class Autoencoders:
         Returns:
             The SAE, as it was saved.
         """
-        folder, checkpoints = self.folder / "saes" / hook, self.folder / "checkpoints" / hook
+        settings, name = self.samples.settings, self.name_of(hook)
+        folder, checkpoints = self.folder / "saes" / name, self.folder / "checkpoints" / name
         if not folder.exists():
             labels = ml.label_concepts(self.samples.for_saes["validation"])
             (sae,) = ml.train_saes(
                 self.activations("training")[hook],
-                [self.samples.settings.sae],
+                [replace(settings.sae, seed=settings.seed + _SEEDS_APART * self.repeat)],
                 validation=(self.activations("validation")[hook], labels),
                 checkpoints=checkpoints,
                 device=self.model.device,

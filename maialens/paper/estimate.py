@@ -11,11 +11,12 @@ import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 import maialens as ml
+from maialens.paper.common import SEARCH_RECORD
 from maialens.paper.concept_detectors import CONCEPTS
 from maialens.paper.experiments import STEERING
 from maialens.paper.samples import VALIDATION_SHARE
 from maialens.paper.steering import LEVELS
-from maialens.paper.study import SEARCH_RECORD, SELF_CONTAINED, Study
+from maialens.paper.study import SELF_CONTAINED, Study
 
 Work = Counter[str]
 """In units of: positions `read`; positions through the `trunk`, the `blocks` or the `heads`; steps
@@ -43,6 +44,7 @@ def work_left(study: Study, names: Collection[str], afresh: bool = False) -> Wor
     settings, wanted, work = study.settings, set(names), Work()
     steers, reads = wanted & set(STEERING), wanted & {"concepts", "squares"}
     n_levels, n_strengths, n_runs = len(LEVELS), len(settings.strengths), settings.n_random_runs
+    n_saes, n_steered = settings.n_saes, settings.n_saes * settings.n_cases
 
     def kept(path: Path) -> bool:
         return not afresh and path.exists()
@@ -60,9 +62,11 @@ def work_left(study: Study, names: Collection[str], afresh: bool = False) -> Wor
         work["read"] += int(settings.n_sae_positions / settings.choosing_share)
         if not kept(folder / "activations" / "training" / "finished.json"):
             run(settings.n_sae_positions)
-        for hook in hooks:
-            if not kept(folder / "saes" / hook):
-                steps = settings.sae.steps - steps_done(folder / "checkpoints" / hook / "0")
+        last = study.autoencoders.hooks[-1]
+        repeats = [one.autoencoders.name_of(last) for one in study.repeats if steers or reads]
+        for name in {*hooks, *repeats}:
+            if not kept(folder / "saes" / name):
+                steps = settings.sae.steps - steps_done(folder / "checkpoints" / name / "0")
                 work["sae"] += steps * (settings.sae.width or 2 * study.model.cfg.d_model)
 
     hooks = study.autoencoders.hooks
@@ -70,7 +74,7 @@ def work_left(study: Study, names: Collection[str], afresh: bool = False) -> Wor
         train(study.folder, hooks if "training" in wanted else hooks[-1:] * bool(steers or reads))
     if reads:
         train(study.folder / "untrained", hooks[-1:])
-        run(2 * (settings.n_held_out + ("squares" in wanted) * 40 * settings.n_per_square))
+        run(2 * n_saes * (settings.n_held_out + ("squares" in wanted) * 40 * settings.n_per_square))
     if reads or wanted & {"controls", "side_effects"}:
         n_examples = settings.n_sae_positions * (1 - VALIDATION_SHARE)
         work["probe"] += int(min(n_examples, settings.n_choosing_positions)) * _PROBE_PASSES
@@ -101,16 +105,16 @@ def work_left(study: Study, names: Collection[str], afresh: bool = False) -> Wor
             "side_effects": (0, 4, 4),
         }
         share = settings.choosing_share
-        run(settings.n_cases * share / (1 - share), n_levels, n_strengths)
+        run(n_steered * share / (1 - share), n_levels, n_strengths)
         for by_features, by_directions, n_cells in (sweeps[name] for name in steers):
             n_sweeps = by_features + by_directions
-            run(settings.n_cases * n_sweeps, n_levels, n_cells / n_sweeps)
+            run(n_steered * n_sweeps, n_levels, n_cells / n_sweeps)
             if settings.protocol == "authors":
                 # Each level runs on its own, and once more to read the features.
-                work["trunk"] += settings.n_cases * by_directions * (2 * n_levels - 1)
-                work["blocks"] += settings.n_cases * by_directions * n_levels
+                work["trunk"] += n_steered * by_directions * (2 * n_levels - 1)
+                work["blocks"] += n_steered * by_directions * n_levels
     if "side_effects" in wanted:
-        run(4 * settings.n_all_levels, 1, 6)
+        run(4 * n_saes * settings.n_all_levels, 1, 6)
     return +work
 
 

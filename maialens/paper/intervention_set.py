@@ -9,7 +9,7 @@ A position belongs to the set, and is then called a *case*, when
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -22,6 +22,7 @@ from maialens.reports import Numbers
 
 _MY_PIECES = concepts.PIECE_CONCEPTS[: 6 * 64]
 _AT_ONCE = 2048
+NO_SQUARE = -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,8 @@ class InterventionSet:
     positions: Positions
     """The positions, with the ratings of the games that they are from."""
     square: Int[np.ndarray, " position"]
-    """The threatened square, from the mover's side. Of several, that of the most valuable piece."""
+    """The threatened square, from the mover's side. Of several, that of the most valuable piece.
+    It is `NO_SQUARE` in a study whose cases are not about one."""
     best: Bool[np.ndarray, "position move"]
     """Flags over the policy for the moves within 30 centipawns of the best."""
 
@@ -40,6 +42,22 @@ class InterventionSet:
 
     def __getitem__(self, rows: Bool[np.ndarray, " position"]) -> Self:
         return type(self)(self.positions[rows], self.square[rows], self.best[rows])
+
+    def passing(self, filters: Mapping[str, np.ndarray], left_out: Counter[str]) -> Self:
+        """Keep the rows that pass all of some filters.
+
+        Args:
+            filters: A flag for each row, by the reason for which a row that fails is left out.
+            left_out: Counts by reason. A row is added to that of the first filter that it fails.
+
+        Returns:
+            The rows that pass.
+        """
+        kept = np.ones(len(self), dtype=bool)
+        for reason, passes in filters.items():
+            left_out[reason] += int((kept & ~passes).sum())
+            kept &= passes
+        return self[kept]
 
     def to_rows(self) -> list[Numbers]:
         """Returns a dict for each case, which JSON can hold."""
@@ -93,18 +111,44 @@ def candidates(model: ChessModel, positions: Positions) -> Positions:
     Returns:
         Those in which the top move at level 10 resolves a threat that the one at level 0 does not.
     """
-    found = [positions[:0]]
-    for part in positions.batches(_AT_ONCE):
-        ends = skill_sweep(model, part, levels=(0, 10))
-        weak, strong = (_resolved(part, ends[level].top_index.cpu().numpy()) for level in (0, 10))
-        found.append(part[(strong & ~weak).any(1)])
-    return Positions.concat(found)
+    weak, strong = (_resolved(positions, moves) for moves in top_moves(model, positions, (0, 10)).T)
+    return positions[(strong & ~weak).any(1)]
+
+
+def top_moves(
+    model: ChessModel, positions: Positions, levels: Sequence[int] = range(11)
+) -> Int[np.ndarray, "position level"]:
+    """Find the top move at each of some levels, in little memory.
+
+    Args:
+        model: The model.
+        positions: Any number of positions.
+        levels: The levels, each for both players.
+
+    Returns:
+        The moves' policy indices.
+    """
+    sweeps = (skill_sweep(model, part, levels=levels) for part in positions.batches(_AT_ONCE))
+    none = np.zeros((0, len(levels)), dtype=int)
+    return np.concatenate([none, *(sweep.top_index.cpu().numpy() for sweep in sweeps)])
+
+
+def is_transitional(right: Bool[np.ndarray, "position level"]) -> Bool[np.ndarray, " position"]:
+    """Find the positions that are answered wrongly below some level, and rightly from there up.
+
+    Args:
+        right: Whether the top move is a best one, at each level.
+
+    Returns:
+        A flag for each position.
+    """
+    return right[:, -1] & ~right[:, 0] & (right[:, 1:] >= right[:, :-1]).all(1)
 
 
 def select_cases(
     model: ChessModel,
     positions: Positions,
-    evaluations: Sequence[Evaluation | None],
+    evaluations: Sequence[Evaluation],
     left_out: Counter[str],
 ) -> InterventionSet:
     """Keep the candidates that pass the paper's filters.
@@ -112,39 +156,29 @@ def select_cases(
     Args:
         model: The model.
         positions: The candidates.
-        evaluations: An engine's evaluation of each, or `None` where there is none.
+        evaluations: An engine's evaluation of each.
         left_out: Counts by reason, to which the candidates that do not pass are added.
 
     Returns:
         The cases.
     """
-    known = [evaluation for evaluation in evaluations if evaluation]
-    left_out["no evaluation"] += len(evaluations) - len(known)
-    positions = positions[[evaluation is not None for evaluation in evaluations]]
-    best = positions.move_mask([evaluation.best_moves for evaluation in known])
-    if not known:
-        return InterventionSet(positions, np.zeros(0, dtype=int), best)
-
-    sweeps = (skill_sweep(model, part) for part in positions.batches(_AT_ONCE))
-    top = np.concatenate([sweep.top_index.cpu().numpy() for sweep in sweeps])
+    best = positions.move_mask([evaluation.best_moves for evaluation in evaluations])
+    top = top_moves(model, positions)
     right = np.take_along_axis(best, top, axis=1)
     resolves = np.stack([_resolved(positions, moves) for moves in top.T], axis=1)
-    by_best = _resolved(positions, [evaluation.best_move for evaluation in known])
+    by_best = _resolved(positions, [evaluation.best_move for evaluation in evaluations])
     answered = by_best & resolves[:, -1]
     overlooked = answered & ~(resolves & ~right[..., None]).any(1)
 
     filters = {
-        "not transitional": right[:, -1] & ~right[:, 0] & (right[:, 1:] >= right[:, :-1]).all(1),
+        "not transitional": is_transitional(right),
         "the best move resolves no threat": by_best.any(1),
         "level 10 does not resolve the same threat": answered.any(1),
         "a wrong move resolves the threat too": overlooked.any(1),
-        "too few engine lines to show a mistake": np.array([e.is_decisive for e in known]),
+        "too few engine lines to show a mistake": np.array([e.is_decisive for e in evaluations]),
     }
-    kept = np.ones(len(positions), dtype=bool)
-    for reason, passes in filters.items():
-        left_out[reason] += int((kept & ~passes).sum())
-        kept &= passes
-    return InterventionSet(positions, (overlooked * piece_types(positions)).argmax(1), best)[kept]
+    squares = (overlooked * piece_types(positions)).argmax(1)
+    return InterventionSet(positions, squares, best).passing(filters, left_out)
 
 
 def _resolved(

@@ -10,7 +10,7 @@ from maialens.paper import study as studies
 from maialens.paper.estimate import expected_time
 from maialens.paper.experiments import EXPERIMENTS, STEERING
 from maialens.paper.settings import Settings
-from maialens.paper.study import SEARCH_RECORD, Study, TooFewCasesError
+from maialens.paper.study import Study
 from maialens.reports import Numbers, PathLike, RunFolder
 
 _TEMPLATE = Path(__file__).parent / "templates" / "paper.html.jinja"
@@ -74,7 +74,7 @@ def reproduce(
         if study.settings.strict:
             print(expected_time(study, names), file=sys.stderr, flush=True)
         if set(names) & set(STEERING):
-            _search_first(study)
+            study.search_first()
         for name in names:
             folder.run(name, study)
         return folder.write_report(_TEMPLATE, study, {"data": study.sources.names()})
@@ -109,12 +109,3 @@ def _plan(
     folder = RunFolder(study.folder, study.made_by, EXPERIMENTS, studies.OUTPUTS, sharing)
     needs = "The experiment maia1 needs the nine networks' folder: --maia1."
     return folder, folder.to_run(only, redo, {} if study.maia1 else {"maia1": needs})
-
-
-def _search_first(study: Study) -> None:
-    """Games without enough cases are refused before any training, and leave the folder free."""
-    try:
-        _ = study.found_cases
-    except TooFewCasesError:
-        (study.folder / SEARCH_RECORD).unlink()
-        raise

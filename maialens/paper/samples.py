@@ -3,14 +3,14 @@
 Each sample is a pass of its own over the files, which ends as soon as it has enough.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 from jaxtyping import Bool
 
-from maialens import LEVEL_ELOS, Positions, concepts, label_concepts
-from maialens.paper.settings import Settings
+from maialens import LEVEL_ELOS, Positions, label_concepts
+from maialens.paper.settings import CommonSettings
 from maialens.paper.sources import Sources
 
 VALIDATION_SHARE, MOST_FOR_VALIDATION = 0.12, 16_384
@@ -28,7 +28,7 @@ class Samples:
         settings: The seed, the share of training games, and the samples' sizes.
     """
 
-    def __init__(self, sources: Sources, settings: Settings) -> None:
+    def __init__(self, sources: Sources, settings: CommonSettings) -> None:
         self.sources, self.settings = sources, settings
 
     def is_held_out(self, positions: Positions) -> Bool[np.ndarray, " position"]:
@@ -89,16 +89,27 @@ class Samples:
         found = found[self.is_new(found)]
         return found[random.permutation(len(found))]
 
-    @cached_property
-    def threatened(self) -> tuple[Positions, Bool[np.ndarray, "position 64"]]:
-        """Held-out positions with a threat, and the squares for which each was drawn."""
-        room, parts, drawn_for = np.full(64, self.settings.n_per_square), [], []
+    def with_concepts(
+        self, names: Sequence[str], n_each: int, held_out: bool = True
+    ) -> tuple[Positions, Bool[np.ndarray, "position concept"]]:
+        """Draw positions in which some concepts hold, so that rare ones have enough examples.
+
+        Args:
+            names: The concepts.
+            n_each: The most positions to draw for each.
+            held_out: Whether to draw from the held-out games, or from the training games.
+
+        Returns:
+            The positions, and the concepts for which each was drawn.
+        """
+        room, parts, drawn_for = np.full(len(names), n_each), [], []
         for chunk in self.stream(_PATIENCE * room.sum()):
-            chunk = chunk[self.is_held_out(chunk)]
-            taken = _while_there_is_room(label_concepts(chunk, concepts.THREATENED_CONCEPTS), room)
+            chunk = chunk[self.is_held_out(chunk) == held_out]
+            taken = _while_there_is_room(label_concepts(chunk, names), room)
             parts.append(Positions.concat([chunk[taken.any(1)]]))
             drawn_for.append(taken[taken.any(1)])
-        new = self.is_new(found := Positions.concat(parts))
+        found = Positions.concat(parts)
+        new = self.is_new(found) | (not held_out)
         return found[new], np.concatenate(drawn_for)[new]
 
     @cached_property

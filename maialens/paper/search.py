@@ -1,7 +1,9 @@
 """Reading games until the intervention set is large enough. What is found is saved as it goes."""
 
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +16,17 @@ RECURS = "the same board as another"
 _SEARCHED_AT_ONCE = 4096
 
 
+class Filters(NamedTuple):
+    """The three steps that decide what is a case, from the cheapest to the dearest."""
+
+    by_board: Callable[[Positions], Positions] = with_threats
+    """Keeps the positions whose boards will do."""
+    by_model: Callable[[ChessModel, Positions], Positions] = candidates
+    """Keeps those of them that the engine should be asked about."""
+    by_engine: Callable[..., InterventionSet] = select_cases
+    """Keeps the cases. It is called as `select_cases` is."""
+
+
 class Search:
     """A search for cases that resumes where it stopped.
 
@@ -21,13 +34,15 @@ class Search:
         model: The model whose moves decide what is a case.
         samples: The games, their split and the settings.
         record: The JSON file that keeps what has been found.
+        filters: What a case is.
     """
 
-    def __init__(self, model: ChessModel, samples: Samples, record: Path) -> None:
-        self._model, self._samples, self._record = model, samples, record
+    def __init__(self, model: ChessModel, samples: Samples, record: Path, filters: Filters) -> None:
+        self._model, self._samples, self._record, self._filters = model, samples, record, filters
         state = read_json(record) if record.exists() else {}
         self.counts: Counter[str] = Counter(state.get("counts"))
-        """How many positions were `searched`, were `threatened`, and were `candidates`."""
+        """How many positions were `searched`, passed by their boards (`threatened`), and were
+        `candidates`."""
         self.left_out: Counter[str] = Counter(state.get("left_out"))
         """How many candidates did not become cases, by reason."""
         self.read_report: str | None = state.get("read_report")
@@ -60,8 +75,8 @@ class Search:
             bar.update(min(self._n_held_out, n_wanted) - bar.n)
 
     def _search(self, positions: Positions) -> None:
-        threatened = with_threats(positions)
-        found = candidates(self._model, threatened)
+        threatened = self._filters.by_board(positions)
+        found = self._filters.by_model(self._model, threatened)
         self.counts.update(
             searched=len(positions), threatened=len(threatened), candidates=len(found)
         )
@@ -82,9 +97,13 @@ class Search:
         if self._waiting:
             positions, self._waiting = Positions.concat(self._waiting), []
             evaluations = self._samples.sources.evaluate(positions)
-            cases = select_cases(self._model, positions, evaluations, self.left_out)
-            self._rows += cases.to_rows()
-            self._n_held_out += self._count_held_out(cases)
+            known = [evaluation for evaluation in evaluations if evaluation]
+            self.left_out["no evaluation"] += len(evaluations) - len(known)
+            if known:
+                positions = positions[[evaluation is not None for evaluation in evaluations]]
+                cases = self._filters.by_engine(self._model, positions, known, self.left_out)
+                self._rows += cases.to_rows()
+                self._n_held_out += self._count_held_out(cases)
         state = {"counts": self.counts, "left_out": self.left_out, "n_parts": self._n_parts}
         state |= {"read_report": self.read_report, "seen": list(self._seen), "cases": self._rows}
         write_json(self._record, state)

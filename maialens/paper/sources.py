@@ -101,7 +101,7 @@ class Sources:
         Returns:
             Each position's evaluation, or `None` where the file has none.
         """
-        if uniform and self._is_bundled:
+        if uniform and self.is_bundled:
             return read_evaluations(_BUNDLED_UNIFORM, positions)
         if isinstance(self.best_moves, Path):
             allow_cut_off = bool(self.read_options.get("allow_cut_off"))
@@ -117,12 +117,14 @@ class Sources:
         """Returns the bundled games' evaluated uniform sample, or `None` for other games."""
         return (
             Positions.from_file(_BUNDLED_UNIFORM, elo=1500, progress=False)
-            if self._is_bundled
+            if self.is_bundled
             else None
         )
 
     @property
-    def _is_bundled(self) -> bool:
+    def is_bundled(self) -> bool:
+        """Whether these are the bundled games, which have evaluations only where there is a
+        threat."""
         return (self.games, self.best_moves) == ([bundled_games()], bundled_evaluations())
 
     def names(self) -> dict[str, str]:

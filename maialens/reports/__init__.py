@@ -6,22 +6,25 @@ A study imports only these names and those of `maialens` itself.
 from maialens.files import PathLike, cache_folder, printable, read_json, sample_digest, write_json
 from maialens.folders import check_folder, claim_folder
 from maialens.progress import progress_bar
-from maialens.reports.figures import draw_baseline, draw_series
-from maialens.reports.numbers import Numbers, floats, over_runs, paired, series
-from maialens.reports.running import Experiments, RunFolder
+from maialens.reports.figures import draw_bars, draw_baseline, draw_series
+from maialens.reports.numbers import Numbers, across_repeats, floats, over_runs, paired, series
+from maialens.reports.running import Experiment, Experiments, RunFolder
 from maialens.viz import style
 from maialens.viz.boards import draw_squares
 from maialens.viz.html import board_svg
 
 __all__ = [
+    "Experiment",
     "Experiments",
     "Numbers",
     "PathLike",
     "RunFolder",
+    "across_repeats",
     "board_svg",
     "cache_folder",
     "check_folder",
     "claim_folder",
+    "draw_bars",
     "draw_baseline",
     "draw_series",
     "draw_squares",

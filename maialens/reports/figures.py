@@ -40,6 +40,25 @@ def draw_series(
         axes.legend(frameon=False, fontsize=9)
 
 
+def draw_bars(axes: Axes, estimates: Mapping[str, Numbers], **labels: object) -> None:
+    """Draw a horizontal bar for each estimate, with its interval. The first one stands out.
+
+    Args:
+        axes: The Matplotlib axes to draw on.
+        estimates: What `Result.estimate` gives, by the name that stands beside its bar.
+        **labels: Arguments for `Axes.set`, such as `xlabel`.
+    """
+    mean, low, high = (
+        floats([one[key] for one in estimates.values()]) for key in ("mean", "low", "high")
+    )
+    colours = [style.BLUE, *["#aaaaaa"] * (len(estimates) - 1)]
+    axes.barh(list(estimates), mean, color=colours)
+    axes.hlines(list(estimates), low, high, color="black")
+    axes.axvline(0, color=style.GREY, linewidth=1)
+    axes.invert_yaxis()
+    axes.set(**labels)
+
+
 def draw_baseline(axes: Axes, value: float, label: str) -> None:
     """Draw a dashed horizontal line.
 

@@ -1,6 +1,7 @@
 """Results as plain numbers for `results.json`, each with its 95% interval by game."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,36 @@ def paired(difference: Result) -> Numbers:
     numbers = difference.estimate()
     sign = (numbers["low"] > 0) - (numbers["high"] < 0)
     return numbers | {"sign": sign}
+
+
+def across_repeats(repeats: Sequence[Any]) -> Any:
+    """Merge the numbers of one experiment, repeated on the same positions with other seeds.
+
+    Each estimate becomes the mean of the repeats. Its margin is the root of the summed squares of
+    two: the repeats' mean margin by game, and Student's for the spread between them. So it covers
+    both other games and other seeds.
+
+    Args:
+        repeats: The experiment's numbers from each seed, alike in their structure.
+
+    Returns:
+        Numbers of that structure. Whatever is no estimate is that of the first repeat.
+
+    >>> merged = across_repeats([{"mean": x, "low": x - 1, "high": x + 1} for x in (0, 2, 4)])
+    >>> [round(float(merged[key]), 2) for key in ("low", "mean", "high")]
+    [-3.07, 2.0, 7.07]
+    """
+    first, n = repeats[0], len(repeats)
+    if n == 1 or not all(isinstance(one, dict) and one.keys() == first.keys() for one in repeats):
+        return first
+    if not first.keys() >= {"mean", "low", "high"}:
+        return {key: across_repeats([one[key] for one in repeats]) for key in first}
+    means, lows, highs = (floats([one[key] for one in repeats]) for key in ("mean", "low", "high"))
+    mean, between = means.mean(0), stats.t.ppf(0.975, n - 1) * means.std(0, ddof=1) / n**0.5
+    low = mean - np.hypot((means - lows).mean(0), between)
+    high = mean + np.hypot((highs - means).mean(0), between)
+    sign = {"sign": int(low > 0) - int(high < 0)} if "sign" in first else {}
+    return first | {"mean": mean, "low": low, "high": high, "repeats": means} | sign
 
 
 def plain(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """HTML that stands alone. Templates escape whatever is put into them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -34,13 +35,26 @@ def _environment(folder: Path) -> jinja2.Environment:
     environment.filters |= {
         "count": "{:,}".format,
         "number": lambda value, spec: "" if value is None else format(value, spec),
+        "with_contents": _with_contents,
     }
     return environment
 
 
-def scripts(name: str) -> dict[str, Markup]:
-    """For a page that draws boards: its own script after the common one, and the pieces' shapes."""
-    code = "\n".join((TEMPLATES / part).read_text(encoding="utf-8") for part in ("common.js", name))
+def _with_contents(body: Markup) -> Markup:
+    """A list of links to a page's sections, and then those. Users' text is escaped by now."""
+    first, *rest = re.split(r"<h2>(.*?)</h2>", str(body))
+    sections = list(enumerate(zip(rest[::2], rest[1::2], strict=True), start=1))
+    links = "".join(f'<li><a href="#part-{i}">{title}</a></li>' for i, (title, _) in sections)
+    parts = "".join(f'<h2 id="part-{i}">{title}</h2>{text}' for i, (title, text) in sections)
+    return Markup(f"{first}<nav><b>Contents</b><ol>{links}</ol></nav>{parts}")
+
+
+def scripts(*names: str) -> dict[str, Markup]:
+    """For a page that draws boards: its own scripts after the common one, and the pieces'
+    shapes."""
+    code = "\n".join(
+        (TEMPLATES / part).read_text(encoding="utf-8") for part in ("common.js", *names)
+    )
     return {"script": Markup(code), "pieces": Markup("".join(chess.svg.PIECES.values()))}
 
 

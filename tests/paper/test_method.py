@@ -16,6 +16,7 @@ from maialens import LEVEL_ELOS, Evaluation, Positions, Result
 from maialens.paper import effects, intervention_set, protocols
 from maialens.paper.experiments import boosting, controls, grid, side_effects
 from maialens.paper.samples import Samples
+from maialens.paper.search import Filters, Search
 from maialens.paper.sources import Sources
 from maialens.paper.steering import Steering
 from maialens.reports import numbers
@@ -29,7 +30,11 @@ UNLISTED = "k3r3/8/8/8/4N3/8/8/1R5K w - - 0 30"
 
 def test_no_game_or_board_is_both_chosen_on_and_reported(study):
     training, (for_strength, cases, _) = study.samples.training, study.found_cases
-    for held_out in (cases.positions, study.samples.held_out, study.samples.threatened[0]):
+    for held_out in (
+        cases.positions,
+        study.samples.held_out,
+        study.samples.with_concepts(["threatened_e4"], 9)[0],
+    ):
         assert len(held_out)
         assert not set(held_out.epds) & set(training.epds)
         assert not set(held_out.game) & {*training.game, *for_strength.positions.game}
@@ -89,12 +94,16 @@ def test_the_cases_are_exactly_those_of_the_definition(mini):
     assert len(expected) >= 5
 
 
-def test_positions_that_an_engine_cannot_decide_are_counted(mini, study):
+def test_positions_that_an_engine_cannot_decide_are_counted(mini, study, monkeypatch, tmp_path):
     positions, left_out = study.cases.held_out.positions[:3], Counter()
     one_line = [Evaluation({move: 0}, 30) for move in mini(positions.with_elo(2000)).top_move]
-    assert len(intervention_set.select_cases(mini, positions, [None, *one_line[1:]], left_out)) == 0
-    assert left_out["no evaluation"] == 1
+    assert len(intervention_set.select_cases(mini, positions, one_line, left_out)) == 0
     assert left_out["too few engine lines to show a mistake"] >= 1
+
+    monkeypatch.setattr(study.sources, "evaluate", lambda asked: [None] * len(asked))
+    monkeypatch.setattr(study.samples, "stream", lambda: iter([positions]))
+    search = Search(mini, study.samples, tmp_path / "search.json", Filters())
+    assert (len(search.cases()), search.left_out["no evaluation"]) == (0, 3)
 
 
 @pytest.mark.parametrize("protocol", ["default", "paper", "authors"])

@@ -23,7 +23,7 @@ def files_in(folder):
 def test_a_run_writes_its_report_results_and_saes(finished, results, mini):
     page, boosting = (finished / "report.html").read_text(), results["boosting"]
     assert EXPERIMENTS.keys() - results.keys() == {"maia1"}
-    assert tuple(EXPERIMENTS) == cli.EXPERIMENT_NAMES
+    assert tuple(EXPERIMENTS) == cli.EXPERIMENT_NAMES["paper"]
     assert boosting["n_positions"] >= 5
     assert f"<b>{boosting['feature']['fixed']['mean']:.0%}</b>" in page
     assert all(f"Figure {number}" in page for number in range(2, 10))

@@ -8,7 +8,15 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import maialens as ml
-from maialens.reports import Numbers, draw_baseline, draw_series, floats, progress_bar, style
+from maialens.reports import (
+    Numbers,
+    draw_bars,
+    draw_baseline,
+    draw_series,
+    floats,
+    progress_bar,
+    style,
+)
 from maialens_adapters.othello import SQUARE_NAMES, draw_board, label_boards, rules
 from maialens_adapters.othello.labels import EMPTY, Kind
 from maialens_adapters.othello.study.study import Study
@@ -98,7 +106,7 @@ def draw(numbers: Numbers) -> dict[str, Figure]:
         numbers: What `run` gave.
 
     Returns:
-        The figure, as `figure`.
+        That as `figure`, and as `answer` the best probe beside its controls.
     """
     figure, (*panels, widths, board) = style.subplots(4, (4.8, 3.4), per_row=2)
     for axes, (kind, title) in zip(panels, KINDS.items(), strict=True):
@@ -126,4 +134,19 @@ def draw(numbers: Numbers) -> dict[str, Figure]:
     )
     figure.colorbar(draw_board(board, floats(numbers["best"]["by_square"])), label="accuracy")
     board.set_title(f"Linear, {KINDS['side']}, after block {numbers['best']['layer']}", fontsize=11)
-    return {"figure": figure}
+    return {"figure": figure, "answer": _best_of_each(numbers)}
+
+
+def _best_of_each(numbers: Numbers) -> Figure:
+    def best(line: Numbers) -> Numbers:
+        return {key: column[np.argmax(line["mean"])] for key, column in line.items()}
+
+    figure, (axes,) = style.subplots(size=(6.4, 2.2))
+    bars = {
+        "a linear probe, for mine and yours": numbers["best"]["all"],
+        "the same, for black and white": best(numbers["trained"]["linear colour"]),
+        "an untrained model's, for mine and yours": best(numbers["untrained"]["linear side"]),
+        "knowing only who put each disc down": numbers["no_flip"],
+    }
+    draw_bars(axes, bars, xlabel="accuracy", xlim=(0, 1))
+    return figure

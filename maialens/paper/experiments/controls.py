@@ -12,7 +12,7 @@ from maialens.paper.concept_detectors import NO_FEATURE, SQUARE_COLUMNS
 from maialens.paper.effects import Effects
 from maialens.paper.steering import LEVELS, other_features
 from maialens.paper.study import Study
-from maialens.reports import Numbers, draw_baseline, draw_series, paired, series, style
+from maialens.reports import Numbers, draw_bars, draw_baseline, draw_series, paired, series, style
 
 RIVALS = {
     "feature": "the square's feature",
@@ -82,10 +82,15 @@ def directions(study: Study) -> dict[str, Float[Tensor, "run 64 width"]]:
 
 
 def draw(numbers: Numbers) -> dict[str, object]:
-    """Returns the figure of each direction's shift at every strength."""
+    """Returns the figures of each direction's shift, at every strength and at the one picked."""
     figure, (axes,) = style.subplots(size=(6.4, 3.8))
     found = numbers["directions"]
     lines = {RIVALS[key]: found[key]["shift_by_strength"] for key in RIVALS if key in found}
     draw_series(axes, lines, xscale="log", xlabel="strength", ylabel="levels earlier")
     draw_baseline(axes, 0, "unedited")
-    return {"figure": figure}
+    answer, (axes,) = style.subplots(size=(6.4, 2.6))
+    names = RIVALS | {"other_square": "another square's feature", "random": "a random direction"}
+    draw_bars(
+        axes, {names[key]: one["shift"] for key, one in found.items()}, xlabel="levels earlier"
+    )
+    return {"figure": figure, "answer": answer}

@@ -19,7 +19,9 @@ N_POSITIVES, N_NEGATIVES = 200, 1000
 
 def run(study: Study) -> Numbers:
     """Returns the held-out AUCs of the squares' features and baselines, by kind of negative."""
-    threatened, drawn_for = study.samples.threatened
+    threatened, drawn_for = study.samples.with_concepts(
+        ml.concepts.THREATENED_CONCEPTS, study.settings.n_per_square
+    )
     with_threat = examples_of(study.model, study.sae, threatened)
     ordinary, ordinary_scores = study.held_out_scored
     scores = {

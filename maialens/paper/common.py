@@ -1,0 +1,151 @@
+"""What the reproductions of both chess papers start from: a model, games, and cases in them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+import maialens as ml
+from maialens.paper.intervention_set import InterventionSet
+from maialens.paper.samples import Samples
+from maialens.paper.search import RECURS, Filters, Search
+from maialens.paper.settings import CommonSettings
+from maialens.paper.sources import Sources
+from maialens.reports import PathLike
+
+SEARCH_RECORD = "search.json"
+MIN_GAMES = 5
+"""Fewer games with a case than this, in either split, give no usable strength or interval."""
+
+
+class TooFewCasesError(ValueError):
+    """The games hold too few positions of the kind that the steering experiments need."""
+
+
+class Split(NamedTuple):
+    """The intervention set, split by game."""
+
+    training: InterventionSet
+    """The cases on which the strength is picked."""
+    held_out: InterventionSet
+    """The cases that are reported."""
+    left_out: Counter[str]
+    """How many of the search's candidates are in neither, by reason."""
+
+
+class CommonStudy:
+    """The model, the data and the settings. Each further part is made when it is first used."""
+
+    def __init__(
+        self,
+        out: PathLike,
+        model: PathLike,
+        games: str | Path | Sequence[PathLike],
+        evals: PathLike | None,
+        settings: CommonSettings,
+        device: str | None,
+        read_options: dict[str, Any],
+    ) -> None:
+        """The arguments are those of `reproduce`. Whatever is missing is an error at once."""
+        self.folder, files = (
+            Path(out).expanduser(),
+            [games] if isinstance(games, str | Path) else games,
+        )
+        if settings.strict:
+            read_options = _with_maia2s_filter(files, read_options)
+        self.sources = Sources(files, evals, read_options, settings.engine_depth)
+        self.model = _rated_chess_model(model, device)
+        # The papers are about boards alone, and their cases are stored as FENs.
+        self.sources.drops_history = self.model.reads_history
+        if settings.strict and not read_options.get("speed"):
+            self.sources.read_options["speed"] = "blitz" if self.model.name == "blitz" else "rapid"
+        self.samples = Samples(self.sources, settings)
+
+    @property
+    def made_by(self) -> dict[str, Any]:
+        """Everything that decides the results, besides the code."""
+        settings = asdict(self.samples.settings)
+        # Folders of format 1 do not record it. Each experiment says how many it had.
+        if settings["n_saes"] == CommonSettings.n_saes:
+            del settings["n_saes"]
+        return {"model": self.model.fingerprint, **self.sources.identity(), **settings}
+
+    @property
+    def filters(self) -> Filters:
+        """What makes a position a case."""
+        return Filters()
+
+    @cached_property
+    def search(self) -> Search:
+        """The search for cases."""
+        return Search(self.model, self.samples, self.folder / SEARCH_RECORD, self.filters)
+
+    def search_first(self) -> None:
+        """Refuse games without enough cases before any training, and leave the folder free."""
+        try:
+            _ = self.found_cases
+        except TooFewCasesError:
+            (self.folder / SEARCH_RECORD).unlink()
+            raise
+
+    @cached_property
+    def found_cases(self) -> Split:
+        """The cases that the search finds, less held-out boards that the SAEs are trained on."""
+        found = self.search.cases()
+        held_out = self.samples.is_held_out(found.positions)
+        new = self.samples.is_new(found.positions)
+        left_out = self.search.left_out + Counter({RECURS: int((held_out & ~new).sum())})
+        return self._enough(Split(found[~held_out], found[held_out & new], left_out))
+
+    @cached_property
+    def untrained(self) -> ml.ChessModel:
+        """A network of the model's architecture, with random weights."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.samples.settings.seed)
+            model = type(self.model)(self.model.cfg).to(self.model.device)
+        model.name = "untrained"
+        return model
+
+    @cached_property
+    def evaluated(self) -> tuple[ml.Positions, list[ml.Evaluation]]:
+        """The part of the uniform sample that has evaluations, as bare boards."""
+        sample = self.samples.uniform.without_history()
+        found = self.sources.evaluate(sample, uniform=True)
+        return sample[[one is not None for one in found]], [one for one in found if one]
+
+    def _enough(self, split: Split) -> Split:
+        parts = split.training, split.held_out
+        if min(len(set(cases.positions.game)) for cases in parts) < MIN_GAMES:
+            reasons = "".join(f"\n  {count:,}: {why}" for why, count in split.left_out.items())
+            raise TooFewCasesError(
+                f"Only {sum(map(len, parts))} usable positions, of "
+                f"{self.search.counts['searched']:,} searched, are too few to choose on and to "
+                f"report. Give more games, or evaluations that cover them. "
+                f"Candidates left out:{reasons or ' none'}"
+            )
+        return split
+
+
+def _rated_chess_model(name: PathLike, device: str | None) -> ml.ChessModel:
+    model = ml.load_model(name, device)
+    if not (isinstance(model, ml.ChessModel) and model.takes_ratings):
+        raise ValueError(
+            f"The paper is about what a rating changes, and {model.name} takes none. "
+            "Use a Maia-2 or a Maia-3, such as mini or maia3-mini."
+        )
+    return model
+
+
+def _with_maia2s_filter(files: Sequence[PathLike], options: dict[str, Any]) -> dict[str, Any]:
+    if not files:
+        raise ValueError(
+            "The paper's sizes need Maia-2's filter, and so Lichess's monthly dumps, which have "
+            "clocks. Name them with --games."
+        )
+    if options.get("filter", "default") is None:
+        raise ValueError("The paper's sizes use Maia-2's filter. Leave out --filter.")
+    return options | {"filter": "maia2", "balance": True}
