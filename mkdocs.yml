@@ -37,6 +37,7 @@ nav:
       - circuits.md
       - pictures.md
       - paper.md
+      - playing-dumb.md
       - othello.md
       - scale.md
       - performance.md

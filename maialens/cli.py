@@ -275,7 +275,7 @@ def _explore(args: argparse.Namespace) -> None:
         args.sae and ml.load_sae(args.sae, args.device),
     )
     transcoders = args.transcoders and [ml.load_sae(one, args.device) for one in args.transcoders]
-    options = _read_options(args) | {"max_positions": 20_000}
+    options: dict[str, Any] = _read_options(args) | {"max_positions": 20_000}
     positions = ml.Positions.from_file(args.games, **options) if args.games else None
     loading = [f"model = ml.load_model({args.model!r})"]
     loading += [f"sae = ml.load_sae({args.sae!r})"] * bool(args.sae)

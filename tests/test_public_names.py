@@ -13,6 +13,7 @@ import maialens as ml
 from maialens.analysis.attribution import Attribution
 from maialens.analysis.catalogue import Catalogue, FeatureSummary
 from maialens.analysis.features import TopPositions
+from maialens.analysis.matches import Match
 from maialens.analysis.rating_match import RatingMatch
 from maialens.circuits.difference import Explanation, Split
 from maialens.model.cache import MaiaCache
@@ -24,7 +25,7 @@ from maialens.verification.verdict import Verdict
 from maialens_adapters import othello
 
 RETURNED = [Attribution, Catalogue, FeatureSummary, TopPositions, RatingMatch, MaiaCache]
-RETURNED += [Explanation, Split, MaiaOutput, Scorecard, Verdict]
+RETURNED += [Match, Explanation, Split, MaiaOutput, Scorecard, Verdict]
 # What a model's author overrides, and what the library asks of a model. Users do not call these.
 CONTRACT = {"first_activation", "stages", "encode", "rerated", "setup", "train", "arithmetic"}
 CONTRACT |= {"example_inputs", "direction_for_logits", "needed_for_logits", "apply_ln_to_stack"}

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -47,7 +48,9 @@ def test_unfinished_work_is_taken_up(stored):
 
 def test_a_run_folder_keeps_its_numbers_and_the_record_of_what_made_them(stored):
     before = json.loads((stored / "run" / "experiments" / "levels.json").read_text())
-    results = reproduce(stored / "run", settings=TOY, only=["levels"], device="cpu")
+    results = reproduce(
+        stored / "run", settings=replace(TOY, n_saes=3), only=["levels"], device="cpu"
+    )
     assert results["levels"] == {
         key: value for key, value in before.items() if not key.startswith(("_", "maialens_"))
     }

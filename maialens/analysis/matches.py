@@ -1,6 +1,6 @@
 """Whole games between two players, and the difference in rating that their score implies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import chess
@@ -49,8 +49,9 @@ class Player:
         Returns:
             A policy index for each.
         """
-        is_function = callable(self.edits) and not isinstance(self.edits, Edit)
-        edits = self.edits(positions) if is_function else self.edits  # type: ignore[operator]
+        edits = self.edits
+        if not isinstance(edits, Edit | Sequence):
+            edits = edits(positions)
         return steer(self.model, positions, edits).top_index.cpu().numpy()
 
 
@@ -123,9 +124,9 @@ def play_match(
                 moves[rows] = (
                     player.moves(positions[rows].with_elo(player.elo)) if rows.any() else []
                 )
-            for game, move in zip(playing, positions.move_names(moves), strict=True):
-                boards[game].push_uci(move)
-            goes_on = np.array([_result(boards[game]) is None for game in playing])
+            for row, move in zip(playing, positions.move_names(moves), strict=True):
+                boards[row].push_uci(move)
+            goes_on = np.array([_result(boards[row]) is None for row in playing])
             bar.update(int((~goes_on).sum()))
             if not goes_on.any():
                 break

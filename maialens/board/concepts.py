@@ -85,6 +85,7 @@ _OF_A_MOVE = {*NO_LONGER_ATTACKED_CONCEPTS, *OF_THE_MOVE}
 _ALL = {*STRATEGIC_CONCEPTS, *PIECE_CONCEPTS, *THREATENED_CONCEPTS, *SQUARE_CONCEPTS, *_OF_A_MOVE}
 _ALL |= {*THREATENING_CONCEPTS, *TACTICAL_CONCEPTS}
 _ROWS_AT_ONCE = 8192
+_MIRRORED = list(map(chess.square_mirror, chess.SQUARES))
 
 
 def label_by_name(
@@ -177,9 +178,7 @@ def _label(
     tactical = tuple(names.intersection(TACTICAL_CONCEPTS))
     families = {
         tactical: lambda: np.column_stack([at_stake(boards, name) != 0 for name in tactical]),
-        THREATENING_CONCEPTS: lambda: boards.flipped().threatened()[
-            :, mover_square(np.arange(64), np.False_)
-        ],
+        THREATENING_CONCEPTS: lambda: boards.flipped().threatened()[:, _MIRRORED],
         strategic: lambda: label_strategic(boards, strategic),
         PIECE_CONCEPTS: lambda: unpack(boards.pieces).reshape(-1, 12 * 64),
         THREATENED_CONCEPTS: boards.threatened,

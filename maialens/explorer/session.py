@@ -17,6 +17,7 @@ import maialens as ml
 from maialens.data import SAES
 from maialens.explorer.names import KeptNames
 from maialens.explorer.view import Count, View, view_of_game
+from maialens.hooks.model import HookedModel
 
 Answer = dict[str, Any]
 LONGEST_PASTE = 100_000
@@ -34,7 +35,7 @@ class Session:
 
     def __init__(
         self,
-        model: ml.ChessModel,
+        model: HookedModel[Any, Any],
         sae: Any = None,
         positions: ml.Positions | None = None,
         transcoders: Sequence[Any] | None = None,
@@ -82,7 +83,7 @@ class Session:
 
     def about(self, _: Question) -> Answer:
         cfg, given = self.model.cfg, self.given
-        firsts = [] if given is None else np.sort(np.unique(given.game, return_index=True)[1])
+        firsts: Any = [] if given is None else np.sort(np.unique(given.game, return_index=True)[1])
         return {
             "model": self.model.name,
             "takes_ratings": self.model.takes_ratings,
@@ -156,7 +157,7 @@ class Session:
         if model.takes_ratings and model.precision == "fp32" and not model.acts_to_saes:
             explanation = ml.explain_rating(model, position, move)
             found["rating"] = {"total": explanation.total.mean().item()}
-            found["rating"] |= {unit: _cells(explanation.by(unit)) for unit in ("head", "square")}  # type: ignore[arg-type]
+            found["rating"] |= {unit: _cells(explanation.by(unit)) for unit in ("head", "square")}
         return found
 
     def graph(self, question: Question) -> Answer:

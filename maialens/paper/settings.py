@@ -49,7 +49,7 @@ class CommonSettings:
     _AT_FULL_SIZE: ClassVar[dict[str, Any]] = {}
 
     @classmethod
-    def full(cls, **changes: object) -> Self:
+    def full(cls, **changes: Any) -> Self:
         """The paper's own sizes, with Maia-2's filter.
 
         Args:

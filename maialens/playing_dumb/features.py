@@ -36,7 +36,8 @@ class Steering:
         self.top = (-aucs).argsort(1, kind="stable")[:, :most]
         """Each concept's best features."""
         self.as_active = _as_active(features.numpy(), labels, self.top)
-        """For each of those, another that is as often active where the concept holds."""
+        """For each of those, the other one that is nearest in how often it is active with the
+        concept."""
         self._any = np.random.default_rng(settings.seed).integers(
             sae.cfg.d_sae, size=self.top.shape
         )
@@ -65,21 +66,18 @@ class Steering:
         return self._moves(positions, concept, self._any, self._any)
 
     def matched(self, positions: ml.Positions, concept: Concept) -> Moves:
-        """Features that are as active as the concept's own, with a step of the same length."""
+        """Other features, with the activations of the concept's own and a step of the same
+        length."""
         return self._moves(positions, concept, self.as_active, self.top)
 
     def edit(self, chosen: Features, as_long_as: Features, factors: np.ndarray) -> ml.Edit:
-        """Multiply each position's chosen features, with the step as long as for some others."""
+        """Step along each position's chosen features, as far as multiplying some others would
+        go."""
 
         def steer(x: Tensor, _: object, chosen: Tensor, others: Tensor, factors: Tensor) -> Tensor:
-            values = self.sae.encode(x.mean(1))
+            weights = (factors - 1) * self.sae.encode(x.mean(1)).gather(1, others)
             step, other = (
-                F.embedding_bag(
-                    ids,
-                    self.sae.W_dec,
-                    per_sample_weights=(factors - 1) * values.gather(1, ids),
-                    mode="sum",
-                )
+                F.embedding_bag(ids, self.sae.W_dec, per_sample_weights=weights, mode="sum")
                 for ids in (chosen, others)
             )
             return x + (F.normalize(step) * other.norm(dim=1, keepdim=True))[:, None]

@@ -4,7 +4,7 @@ A *remedy* is a function from positions, with their ratings, and a concept for e
 Where the concept is `NONE`, the model stays as it is.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +20,12 @@ Concept = Int[np.ndarray, " position"]
 Moves = Int[np.ndarray, " position"]
 Remedy = Callable[[ml.Positions, Concept], Moves]
 NONE = len(CONCEPTS)
+
+
+def first_holding(concepts: Sequence[int], positions: ml.Positions) -> Concept:
+    """For positions that nobody has labelled: the first of some concepts that holds, or `NONE`."""
+    holds = ml.label_concepts(positions, [CONCEPTS[concept] for concept in concepts])
+    return np.where(holds.any(1), np.take(concepts, holds.argmax(1)), NONE)
 
 
 def unedited(model: ml.ChessModel, positions: ml.Positions, concept: Concept) -> Moves:
@@ -69,15 +75,14 @@ class Heads:
 
     def shared(self, positions: ml.Positions, concept: Concept) -> Moves:
         """One head for all the concepts, which is therefore not told which one matters."""
-        return _top(self.for_all(positions).log_probs)
+        return _top(self._for_all(positions).log_probs)
 
     def bias(self, positions: ml.Positions, concept: Concept) -> Moves:
         """A number for each concept and move, added to the logits. It cannot see the board."""
         return _top(self._model(positions).log_probs.cpu() + self._biases[concept])
 
     @cached_property
-    def for_all(self) -> ml.ChessModel:
-        """The model with one head that was tuned on all the cases."""
+    def _for_all(self) -> ml.ChessModel:
         return self._tune(self._training.at_levels(), 5 * self._settings.head_steps)
 
     @cached_property

@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 import maialens as ml
 from maialens.paper.effects import Effects
 from maialens.paper.steering import LEVELS
-from maialens.playing_dumb.remedies import Concept, Remedy, unedited
+from maialens.playing_dumb.remedies import NONE, Concept, Remedy, first_holding, unedited
 from maialens.playing_dumb.study import Study
 from maialens.reports import Numbers, draw_series, paired, series, style
 
 BANDS = ("under 1200", "1200 to 1399", "1400 to 1599", "1600 to 1799", "1800 to 1999")
+SHARES = ("fixed", "kept", "by_band", "weakest", "ignored", "ordinary")
 _AT_ONCE = 2048
 
 
@@ -27,7 +29,7 @@ def scores(study: Study, remedies: Mapping[str, Remedy]) -> Numbers:
     rows = np.arange(len(rated))
     right = {name: rated.best[rows, top].reshape(shape) for name, top in tops.items()}
 
-    def by_level(name: str, values: np.ndarray, **more: np.ndarray) -> ml.Result:
+    def by_level(name: str, values: np.ndarray, **more: Any) -> ml.Result:
         return ml.Result.of(name, values.reshape(shape), cases.positions, {"level": LEVELS}, **more)
 
     def by_band(name: str) -> ml.Result:
@@ -50,11 +52,10 @@ def scores(study: Study, remedies: Mapping[str, Remedy]) -> Numbers:
 
 
 def _on_ordinary_positions(study: Study, remedies: Mapping[str, Remedy]) -> Numbers:
-    """How often the top move stays. Concepts are drawn as often as the cases have them."""
+    """How often the top move stays, in positions of any kind in which one of the concepts holds."""
     positions = study.samples.held_out[: study.settings.n_all_levels]
-    concept = np.random.default_rng(study.settings.seed).choice(
-        study.cases[1].concept, len(positions)
-    )
+    concept = first_holding(study.concepts, positions)
+    positions, concept = positions[concept != NONE], concept[concept != NONE]
     tops = _answers(remedies, positions, concept)
     return {
         name: ml.Result.of("same move", top == tops["unedited"], positions).estimate()

@@ -25,7 +25,7 @@ class Settings(CommonSettings):
     leaves too few of the bundled games' positions."""
     min_cases: int = 10
     """The training cases that a concept needs to get a head and features of its own."""
-    n_per_concept: int = 80
+    n_per_concept: int = 50
     """The most positives of each concept that are drawn to train the probes. Half as many score
     them."""
     probe_levels: tuple[int, ...] = (0, 5, 10)

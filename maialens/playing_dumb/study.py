@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
 
 import maialens as ml
 from maialens.paper import protocols
@@ -62,10 +61,10 @@ class Study(CommonStudy):
         return training, held_out
 
     @cached_property
-    def concepts(self) -> Int[np.ndarray, " n"]:
+    def concepts(self) -> list[int]:
         """Those concepts, the one with the most training cases first."""
         found, counts = np.unique(self.cases[0].concept, return_counts=True)
-        return found[(-counts).argsort(kind="stable")]
+        return found[(-counts).argsort(kind="stable")].tolist()
 
     @cached_property
     def heads(self) -> Heads:

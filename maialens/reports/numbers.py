@@ -1,7 +1,7 @@
 """Results as plain numbers for `results.json`, each with its 95% interval by game."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,7 +59,7 @@ def paired(difference: Result) -> Numbers:
     return numbers | {"sign": sign}
 
 
-def across_repeats(repeats: Sequence[Any]) -> Any:
+def across_repeats(repeats: Sequence[Any], shares: Collection[str] | bool = ()) -> Any:
     """Merge the numbers of one experiment, repeated on the same positions with other seeds.
 
     Each estimate becomes the mean of the repeats. Its margin is the root of the summed squares of
@@ -68,6 +68,8 @@ def across_repeats(repeats: Sequence[Any]) -> Any:
 
     Args:
         repeats: The experiment's numbers from each seed, alike in their structure.
+        shares: The keys under which estimates lie between 0 and 1, so that their intervals must
+            too. `True` stands for all. Paired differences are never such.
 
     Returns:
         Numbers of that structure. Whatever is no estimate is that of the first repeat.
@@ -80,11 +82,14 @@ def across_repeats(repeats: Sequence[Any]) -> Any:
     if n == 1 or not all(isinstance(one, dict) and one.keys() == first.keys() for one in repeats):
         return first
     if not first.keys() >= {"mean", "low", "high"}:
-        return {key: across_repeats([one[key] for one in repeats]) for key in first}
+        below = {key: shares is True or key in (shares or ()) or shares for key in first}
+        return {key: across_repeats([one[key] for one in repeats], below[key]) for key in first}
     means, lows, highs = (floats([one[key] for one in repeats]) for key in ("mean", "low", "high"))
     mean, between = means.mean(0), stats.t.ppf(0.975, n - 1) * means.std(0, ddof=1) / n**0.5
     low = mean - np.hypot((means - lows).mean(0), between)
     high = mean + np.hypot((highs - means).mean(0), between)
+    if shares is True and "sign" not in first:
+        low, high = low.clip(0, 1), high.clip(0, 1)
     sign = {"sign": int(low > 0) - int(high < 0)} if "sign" in first else {}
     return first | {"mean": mean, "low": low, "high": high, "repeats": means} | sign
 

@@ -22,6 +22,7 @@ TOY = Settings(
     alphas=(1, 5),
     strengths=(0.5, 2),
     n_random_runs=2,
+    n_saes=1,
 )
 
 

@@ -27,7 +27,14 @@ def test_a_run_writes_its_report_results_and_saes(finished, results, mini):
     assert boosting["n_positions"] >= 5
     assert f"<b>{boosting['feature']['fixed']['mean']:.0%}</b>" in page
     assert all(f"Figure {number}" in page for number in range(2, 10))
-    notes = ("mini played against itself", "not a finding on Maia-2", "the models differ", "<svg")
+    notes = (
+        "lead over a random",
+        "<svg",
+        "not a finding on Maia-2",
+        "survive",
+        "Contents",
+        "models differ",
+    )
     assert sorted(notes, key=page.index) == list(notes)
     assert re.findall(r"""(?:src|href)=["'](?!#|data:)|url\((?!#)|<script""", page) == []
     counts = boosting["search"]
@@ -132,3 +139,16 @@ def test_the_paper_runs_on_maia3_and_its_cases_are_cases_of_bare_boards(tmp_path
 def test_a_model_without_ratings_is_refused(tmp_path):
     with pytest.raises(ValueError, match="takes none"):
         reproduce(tmp_path, "othello-mini")
+
+
+def test_each_further_sae_has_its_own_seed_and_widens_the_interval(finished, results, tmp_path):
+    for shared in ("saes", "activations"):
+        shutil.copytree(finished / shared, tmp_path / shared)
+    shutil.copy(finished / "search.json", tmp_path)
+    study = Study(tmp_path, settings=replace(TOY, n_saes=2), device="cpu")
+    study.strength = results["boosting"]["strength"]
+    merged, first = EXPERIMENTS["boosting"].run(study), results["boosting"]["feature"]["shift"]
+    assert not study.sae.W_dec.equal(study.repeats[1].sae.W_dec)
+    shift = merged["feature"]["shift"]
+    assert (merged["n_saes"], shift["repeats"][0]) == (2, pytest.approx(first["mean"]))
+    assert shift["high"] - shift["low"] > 12 * abs(shift["repeats"][0] - shift["repeats"][1]) > 0

@@ -21,6 +21,7 @@ from maialens.playing_dumb.study import Study
 from tests.helpers import close
 from tests.naive import from_the_mover
 
+pytestmark = pytest.mark.slow
 TOY = Settings(
     choosing_share=0.6,
     n_sae_positions=1100,
@@ -124,9 +125,8 @@ def test_steering_multiplies_features_and_its_control_is_as_long(study, mini):
         mini.run_with_cache(cases.positions, hook, fwd_hooks=[e])[1][hook] - clean for e in edits
     )
     lengths = torch.stack([step[:, 0].norm(dim=1) for step in steps])
-    moved = lengths.min(0).values > 0
-    assert moved.float().mean() > 0.5
-    close(*lengths[:, moved], 1e-3)
+    assert lengths.mean() > 0.1
+    close(*lengths, 1e-3)
     assert (others[:, :, None] != top[:, None]).all()
 
 

@@ -3,7 +3,7 @@
 from functools import partial
 
 from maialens.playing_dumb.cases import CONCEPTS
-from maialens.playing_dumb.remedies import confined
+from maialens.playing_dumb.remedies import Remedy, confined
 from maialens.playing_dumb.scoring import figure_of, scores
 from maialens.playing_dumb.study import Study
 from maialens.reports import Numbers
@@ -20,7 +20,7 @@ DRAWN = {
 def run(study: Study) -> Numbers:
     """Returns the figures of the tuned heads and their controls, and the cases behind them."""
     heads, (training, held_out) = study.heads, study.cases
-    remedies = {
+    remedies: dict[str, Remedy] = {
         "own": heads.own,
         "confined": partial(confined, study.model),
         "bias": heads.bias,
@@ -29,7 +29,8 @@ def run(study: Study) -> Numbers:
     }
     return {
         "remedies": scores(study, remedies),
-        "n_cases": len(held_out),
+        "n_cases": len(set(held_out.positions.epds)),
+        "n_pairs": len(held_out),
         "n_games": len(set(held_out.positions.game)),
         "n_training": {CONCEPTS[c]: (training.concept == c).sum() for c in study.concepts},
         "search": {**study.search.counts, "left_out": study.found_cases.left_out},

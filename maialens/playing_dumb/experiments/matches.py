@@ -5,12 +5,13 @@ most training cases. Nothing tells it whether that concept matters in the positi
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+from scipy.special import logit
 
 import maialens as ml
-from maialens.playing_dumb.cases import CONCEPTS
-from maialens.playing_dumb.remedies import NONE, Moves, Remedy
+from maialens.playing_dumb.remedies import Moves, Remedy, first_holding, unedited
 from maialens.playing_dumb.study import Study
 from maialens.reports import Numbers, across_repeats
 
@@ -21,49 +22,49 @@ _LATEST_OPENING = 20
 
 @dataclass(frozen=True, kw_only=True)
 class WithRemedy(ml.Player):
-    """A player that uses a remedy for the first of some concepts that holds."""
+    """A player that sees bare boards, on which the remedies were fitted."""
 
+    label: str
     remedy: Remedy
-    concepts: np.ndarray
+    concepts: list[int]
 
     @property
     def name(self) -> str:
-        """That of the plain player, and more."""
-        return f"{super().name}, with a remedy"
+        """That of the plain player, and the label."""
+        return f"{super().name}, {self.label}"
 
     def moves(self, positions: ml.Positions) -> Moves:
         """Returns the top moves under the remedy."""
-        holds = ml.label_concepts(positions, [CONCEPTS[concept] for concept in self.concepts])
-        return self.remedy(positions, np.where(holds.any(1), self.concepts[holds.argmax(1)], NONE))
+        return self.remedy(positions.without_history(), first_holding(self.concepts, positions))
 
 
 def run(study: Study) -> Numbers:
-    """Returns each player's difference in rating from level 0. The games go to `games/`."""
-    model, openings = study.model, _openings(study)
+    """Returns each player's score against level 0. The games go to `games/`."""
+    openings, plain = _openings(study), partial(unedited, study.model)
     (folder := study.folder / "games").mkdir(exist_ok=True)
 
-    def against_level_0(name: str, player: ml.Player) -> Numbers:
-        match = ml.play_match(
-            player, ml.Player(model, WEAK), openings, max_plies=study.settings.max_plies
-        )
-        (folder / f"{name}.pgn").write_text(match.pgn, encoding="utf-8")
-        found = match.rating_difference
-        sign = (found["low"] > 0) - (found["high"] < 0)
-        return {"elo": found | {"sign": sign}, "score": match.score.estimate()}
+    def player(label: str, remedy: Remedy, elo: int = WEAK) -> ml.Player:
+        return WithRemedy(study.model, elo, label=label, remedy=remedy, concepts=study.concepts)
 
-    def using(remedy: Remedy) -> ml.Player:
-        return WithRemedy(model, WEAK, remedy=remedy, concepts=study.concepts)
+    def play(label: str, remedy: Remedy, elo: int = WEAK) -> Numbers:
+        players = player(label, remedy, elo), player("plain", plain)
+        match = ml.play_match(*players, openings, max_plies=study.settings.max_plies)
+        (folder / f"{label}.pgn").write_text(match.pgn, encoding="utf-8")
+        return {"score": match.score.estimate()}
 
-    players = {
-        "strong": ml.Player(model, STRONG),
-        "tuned": using(study.heads.own),
-        "shared": ml.Player(study.heads.for_all, WEAK),
+    steered = [play(f"steered-{index}", one.own) for index, one in enumerate(study.steerings)]
+    found = {
+        "strong": play("strong", plain, STRONG),
+        "steered": across_repeats(steered, ["score"]),
+        "tuned": play("tuned", study.heads.own),
+        "shared": play("shared", study.heads.shared),
     }
-    steered = [
-        against_level_0(f"steered-{i}", using(one.own)) for i, one in enumerate(study.steerings)
-    ]
-    found = {name: against_level_0(name, player) for name, player in players.items()}
-    return {"players": found | {"steered": across_repeats(steered)}, "n_games": 2 * len(openings)}
+    for one in found.values():
+        # From the merged score, since a clean sweep is an infinite difference.
+        one["elo"] = {
+            key: 400 / np.log(10) * logit(one["score"][key]) for key in ("mean", "low", "high")
+        }
+    return {"players": found, "n_games": 2 * len(openings)}
 
 
 def _openings(study: Study) -> ml.Positions:

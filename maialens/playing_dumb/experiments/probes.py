@@ -70,7 +70,7 @@ def run(study: Study) -> Numbers:
     )
     rated = {level: probes.positions.with_elo(ml.LEVEL_ELOS[level]) for level in levels}
     x = {level: ml.collect(model, positions, hooks) for level, positions in rated.items()}
-    guesses = {}
+    guesses: dict[tuple[str, int, int], Guesses] = {}
     for hook, level in product(hooks, levels):
         found = probes.guesses(x[level][hook].load(), *(x[other][hook].load() for other in levels))
         guesses |= {(hook, level, other): one for other, one in zip(levels, found, strict=True)}

@@ -1,6 +1,6 @@
 """Multiplying a concept's top SAE features, against two kinds of random ones."""
 
-from maialens.playing_dumb.scoring import figure_of, scores
+from maialens.playing_dumb.scoring import SHARES, figure_of, scores
 from maialens.playing_dumb.study import Study
 from maialens.reports import Numbers, across_repeats
 
@@ -19,9 +19,9 @@ def run(study: Study) -> Numbers:
         for one in study.steerings
     ]
     return {
-        "remedies": across_repeats(repeats),
+        "remedies": across_repeats(repeats, SHARES),
         "n_saes": len(repeats),
-        "n_cases": len(study.cases[1]),
+        "n_cases": len(set(study.cases[1].positions.epds)),
     }
 
 
