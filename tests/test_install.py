@@ -62,7 +62,8 @@ def test_the_default_run_from_a_wheel_and_from_git(tmp_path):
     assert feature["fixed"]["mean"] >= 2 * random["fixed"]["mean"]
     assert feature["shift"]["mean"] >= 1
     assert results["suppression"]["feature_less_random"]["sign"] == -1
-    othello = ["-m", "maialens_adapters.othello", "--out", "othello", "--only", "legality"]
-    run(venv / "bin" / "python", *othello, cwd=venv)
+    othello = ["reproduce", "othello", "--out", "othello", "--only", "legality"]
+    run(venv / "bin" / "maialens", *othello, cwd=venv)
+    run(venv / "bin" / "python", "-c", "import maialens as ml; ml.explore().position", cwd=venv)
     if sys.platform == "linux":
         assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 < 4e9
