@@ -17,7 +17,7 @@ from maialens.hooks.direction import Direction
 from maialens.hooks.edits import Each, Edit, Index
 from maialens.hooks.point import Point
 from maialens.hooks.runs import Runs, each_chunk
-from maialens.measure.metrics import Metric, MetricLike
+from maialens.measure.metrics import Metric, MetricLike, Score
 from maialens.measure.recording import recorded
 from maialens.measure.result import Result
 
@@ -72,6 +72,9 @@ def ablate(
     _require_other_ratings(grid, batch, stand_ins)
 
     def work(runs: Runs, metric: Metric) -> Scores:
+        score = metric.bind(runs.clean)
+        if how == "zero" and groups is None and _is_of_features(grid):
+            return _zeroing_active_features(runs, grid, score)
         stand_in = lru_cache(2)(lambda point: stand_ins(runs, point))
 
         def edit(point: Point, index: dict[str, Index]) -> Edit:
@@ -81,9 +84,29 @@ def ablate(
             return edits.replace(point.name, 0.0 if value is None else value, **index)
 
         cells = ([edit(*target) for target in cell] for cell in grid.cells(runs.rows))
-        return score_cells(runs, cells, len(grid), metric.bind(runs.clean))
+        return score_cells(runs, cells, len(grid), score)
 
     return tabulate(grid.call, batch, metric, grid.axes, work)
+
+
+def _is_of_features(grid: Grid) -> bool:
+    """Whether each cell is one feature of one SAE."""
+    splices, points = grid.call.splices, grid.points
+    is_of_sae = any([splice.features] == points for splice in splices)
+    return is_of_sae and list(grid.axes) == ["feature"] and grid.call.model.fast_paths
+
+
+def _zeroing_active_features(runs: Runs, grid: Grid, score: Score) -> Scores:
+    """A fast path: zeroing a feature that is 0 changes nothing, and positions do not affect one
+    another. So the n-th run zeroes each position's own n-th active feature."""
+    (point,), features = grid.points, torch.tensor(grid.axes["feature"], device=runs.model.device)
+    values = runs.to_patch(point)[..., features]
+    is_active = values.reshape(len(values), -1, len(features)).any(1)
+    columns = is_active.byte().topk(max(int(is_active.sum(1).max()), 1)).indices
+    cells = (edits.zero(point.name, feature=Each(features[own])) for own in columns.T)
+    found = score_cells(runs, cells, columns.shape[1], score)
+    unchanged = found["unedited"][:, None].repeat(1, len(features)).to(found["values"])
+    return found | {"values": unchanged.scatter(1, columns, found["values"])}
 
 
 def _stand_ins(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import torch
 
-from maialens.analysis.ratings import at_elo, elo_of, rated_batch, rating_axis
+from maialens.analysis.ratings import elo_of, outputs_at, rated_batch, rating_axis
 from maialens.analysis.sweeps import Model, Scores, tabulate
 from maialens.board.notation import BoardLike
 from maialens.board.ratings import elo_to_level
@@ -96,7 +96,9 @@ def plays_like(
 
     def work(runs: Runs, metric: metrics.Metric) -> Scores:
         edited = runs.run([one.for_rows(runs.rows, runs.n_rows) for one in as_list(edit)])
-        distances = [metric.bind(at_elo(runs, elo).clean) for elo in ratings.values()]
+        distances = list(
+            map(metric.bind, outputs_at(runs, ((elo, elo) for elo in ratings.values())))
+        )
         return {
             key: torch.stack([distance(output) for distance in distances], dim=1)
             for key, output in (("values", edited), ("unedited", runs.clean))

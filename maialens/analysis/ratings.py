@@ -1,7 +1,10 @@
 """The same boards at several ratings, sharing all the work that no rating reaches."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
+
+import numpy as np
 
 from maialens.board.ratings import LEVEL_ELOS, N_LEVELS, Ratings, checked_ratings
 from maialens.hooks.contract import Inputs
@@ -18,9 +21,21 @@ def rated_batch(model: HookedModel[Any, Any], positions: Inputs, elo: Ratings = 
     return model.to_tokens(positions, elo=elo)
 
 
-def at_elo(runs: Runs, elo: int, opponent_elo: int | None = None) -> Runs:
-    """The runs with both players at a rating, unless the opponent's is given."""
-    return runs.rerated(runs.model.to_tokens(runs.batch, elo, opponent_elo))
+def at_elo(runs: Runs, elo: int) -> Runs:
+    """The runs with both players at a rating."""
+    return runs.rerated(runs.model.to_tokens(runs.batch, elo))
+
+
+def outputs_at(runs: Runs, ratings: Iterable[tuple[int, int]]) -> Iterator[Any]:
+    """The unedited output at each pair of the mover's and the opponent's rating. A small chunk runs
+    at several of them in one pass."""
+    n_rows, ratings = len(runs.batch), iter(ratings)
+    while stack := list(islice(ratings, runs.room)):
+        copies = runs.batch[np.tile(np.arange(n_rows), len(stack))] if stack[1:] else runs.batch
+        output = runs.rerated(
+            runs.model.to_tokens(copies, *np.repeat(stack, n_rows, axis=0).T)
+        ).clean
+        yield from (output[start : start + n_rows] for start in range(0, len(output), n_rows))
 
 
 def rating_axis(

@@ -11,7 +11,14 @@ import xarray as xr
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from maialens.analysis.ratings import ALL_LEVELS, at_elo, elo_of, rated_batch, rating_axis
+from maialens.analysis.ratings import (
+    ALL_LEVELS,
+    at_elo,
+    elo_of,
+    outputs_at,
+    rated_batch,
+    rating_axis,
+)
 from maialens.analysis.sweeps import Model, Scores, score_cells, tabulate
 from maialens.board.ratings import LEVEL_ELOS
 from maialens.display import Figure, figure_of, html_of
@@ -181,7 +188,8 @@ def skill_sweep(
     require_memory(n_bytes, "This sweep", "Sweep positions.batches(n) one by one.", model.device)
 
     def work(runs: Runs) -> dict[int, ChessOutput]:
-        return {label: at_elo(runs, elo).clean for label, elo in ratings.items()}
+        outputs = outputs_at(runs, ((elo, elo) for elo in ratings.values()))
+        return dict(zip(ratings, outputs, strict=True))
 
     return SkillSweep(by_chunk(model.new_call(), batch, work), axis)
 
@@ -233,7 +241,7 @@ def rating_grid(
 
     def work(runs: Runs, metric: Metric) -> Scores:
         score, pairs = metric.bind(runs.clean), product(ratings.values(), repeat=2)
-        return {"values": torch.stack([score(at_elo(runs, *two).clean) for two in pairs], dim=1)}
+        return {"values": torch.stack(list(map(score, outputs_at(runs, pairs))), dim=1)}
 
     batch = rated_batch(model, positions, max(ratings.values()))
     return tabulate(

@@ -45,12 +45,23 @@ class Runs:
         """Runs of the same rows of another batch."""
         return type(self)(self.call, whole[self.rows], self.rows, self.n_rows)
 
+    @property
+    def room(self) -> int:
+        """How many copies of this chunk may be stacked into one pass."""
+        if not self.model.fast_paths or self.call.hooks or self.call.needs_whole_batch:
+            return 1
+        return max(self.call.chunk_size(self.batch.n_tokens) // len(self.batch), 1)
+
     def rerated(self, batch: Batch) -> Self:
-        """Runs of this chunk at other ratings, which share the work that no rating reaches."""
+        """Runs of this chunk, or of copies of it, at other ratings. They share the work that no
+        rating reaches."""
         other = type(self)(self.call, batch, self.rows, self.n_rows)
         if self.model.fast_paths:
             self._arriving_at([cut for cut in self._cuts if not cut.may_see_ratings][-1])
-            other._arrived = {c: x for c, x in self._arrived.items() if not c.may_see_ratings}
+            n_copies = len(batch) // len(self.batch)
+            for cut, x in self._arrived.items():
+                if not cut.may_see_ratings:
+                    other._arrived[cut] = torch.cat([x] * n_copies) if n_copies > 1 else x
         return other
 
     @cached_property

@@ -20,6 +20,8 @@ Concept = Int[np.ndarray, " position"]
 Moves = Int[np.ndarray, " position"]
 Remedy = Callable[[ml.Positions, Concept], Moves]
 NONE = len(CONCEPTS)
+_HEAD_LR = 1e-4
+"""The paper's."""
 
 
 def first_holding(concepts: Sequence[int], positions: ml.Positions) -> Concept:
@@ -93,7 +95,12 @@ class Heads:
 
     def _tune(self, cases: Cases, steps: int) -> ml.ChessModel:
         return ml.fine_tune(
-            self._model, cases.positions, cases.best, steps=steps, seed=self._settings.seed
+            self._model,
+            cases.positions,
+            cases.best,
+            steps=steps,
+            lr=_HEAD_LR,
+            seed=self._settings.seed,
         )
 
     @cached_property
