@@ -49,7 +49,7 @@ class CommonSettings:
     _AT_FULL_SIZE: ClassVar[dict[str, Any]] = {}
 
     @classmethod
-    def full(cls, **changes: Any) -> Self:
+    def full(cls, **changes: object) -> Self:
         """The paper's own sizes, with Maia-2's filter.
 
         Args:
@@ -67,7 +67,8 @@ class CommonSettings:
             "max_positions": 30_000_000,
             "sae": _FULL,
         }
-        return cls(**sizes | cls._AT_FULL_SIZE | changes)
+        sizes.update(cls._AT_FULL_SIZE | changes)
+        return cls(**sizes)
 
     def __post_init__(self) -> None:
         if self.n_saes < 1:

@@ -16,6 +16,7 @@ from maialens.hooks import kernels
 from maialens.text_files import read_lines
 from tests.benchmarks.explorer import repainting
 from tests.benchmarks.jobs import Jobs
+from tests.benchmarks.passes import in_passes
 from tests.benchmarks.timing import compare
 from tests.helpers import SHARED
 
@@ -33,8 +34,6 @@ TARGETS = {
     "caching": 1.3,
     "maia3_forward": 2,
     "maia3_ablation": 3,
-    "explaining": round(1 / 6, 3),
-    "tracing": "",
 }
 
 
@@ -103,7 +102,10 @@ def agreement(positions, device):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "jobs", nargs="*", default=[*TARGETS, "limit", "explorer"], help=", ".join(TARGETS)
+        "jobs",
+        nargs="*",
+        default=[*TARGETS, "limit", "passes", "explorer"],
+        help=", ".join(TARGETS),
     )
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rounds", type=int, default=3)
@@ -121,6 +123,8 @@ def main():
     for name in args.jobs:
         if name == "limit":
             print(limit(jobs))
+        elif name == "passes":
+            print(*in_passes(jobs, args.rounds), sep="\n")
         elif name == "explorer":
             print(*repainting(jobs.model, jobs.positions), sep="\n")
         elif reason := lacking(name, args):

@@ -21,7 +21,6 @@ import maialens as ml
 from examples.mini.targets import aux_targets
 from maialens.board.encoding import planes
 from maialens.text_files import read_lines
-from tests.benchmarks.circuit_jobs import CircuitJobs
 from tests.benchmarks.maia3_jobs import Maia3Jobs
 from tests.benchmarks.timing import Job
 from tests.helpers import close, official_network
@@ -30,7 +29,7 @@ from tests.naive import CONCEPTS, from_the_mover
 STRENGTHS = (0.1, 0.2, 0.5, 1, 2, 5, 10)
 
 
-class Jobs(Maia3Jobs, CircuitJobs):
+class Jobs(Maia3Jobs):
     def __init__(self, device, games, scale):
         self.device, self.games, self.scale = device, games, scale
         self.folder = tempfile.TemporaryDirectory()

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 import maialens as ml
 from tests.explorer.conftest import enter, expect_moves, press, rook, serving
 
+pytestmark = pytest.mark.slow
 NASTY = '<img src=x onerror="alert(1)"></script>'
 GAME = f'[White "{NASTY.replace(chr(34), "")}"]\n[WhiteElo "1830"]\n[BlackElo "1240"]\n\n'
 GAME += "1. e4 e5 2. Nf3 Nc6 3. Bc4 Nf6 *"

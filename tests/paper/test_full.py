@@ -69,7 +69,7 @@ def test_full_has_the_papers_sizes_and_filter(stockfish, released_layout, tmp_pa
     assert study.sources.read_options == {"filter": "maia2", "balance": True, "speed": "rapid"}
     assert (study.settings.sae.check_every, study.settings.sae.patience) == (500, 10)
     work = estimate.work_left(study, EXPERIMENTS)
-    assert work["sae"] == 3 * 10_000 * 2048
+    assert work["sae"] == (1 + 3 + 3) * 10_000 * 2048
     assert work["grid"] == 4 * 10_000 * (1024 + 2048 + 4096 + 8192)
 
 

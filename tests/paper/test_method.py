@@ -33,7 +33,7 @@ def test_no_game_or_board_is_both_chosen_on_and_reported(study):
     for held_out in (
         cases.positions,
         study.samples.held_out,
-        study.samples.with_concepts(["threatened_e4"], 9)[0],
+        study.samples.with_concepts(maialens.concepts.THREATENED_CONCEPTS, 9)[0],
     ):
         assert len(held_out)
         assert not set(held_out.epds) & set(training.epds)

@@ -67,7 +67,7 @@ def test_one_report_holds_every_experiment(finished, page):
     assert results.keys() >= reproduce.EXPERIMENTS.keys()
     assert "_percent" not in results["neurons"]
     page.goto((finished / "report.html").as_uri())
-    assert page.locator("h2").count() == 10
+    assert page.locator("h2").count() == page.locator("nav a").count() == 11
     assert "<b>model" in page.inner_text("h1")
     assert "so the models differ" in page.inner_text(".note")
 
