@@ -41,6 +41,7 @@ nav:
       - othello.md
       - scale.md
       - performance.md
+      - new-model.md
       - architecture.md
   - api.md
 

@@ -98,7 +98,7 @@ def fast_outputs(setup: SetUp) -> float:
 
 def fast_sweeps(setup: SetUp) -> float:
     names = setup.model.hook_names()
-    grid: Axes = {"hook": names[len(names) // 2 :: len(names) // 8], "factor": [0.5, 1.5]}
+    grid: Axes = {"hook": names[len(names) // 2 :: len(names) // 8 or 1], "factor": [0.5, 1.5]}
     fast, plain = (
         sweep(model, setup.inputs[:3], lambda hook, factor: edits.scale(hook, factor), grid).values
         for model in (setup.model, setup.plain)
