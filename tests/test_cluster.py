@@ -19,6 +19,8 @@ from tests.helpers import close, require
 HOOKS = ["blocks.1.hook_resid_post", "cnn.hook_out"]
 GRID = [ml.SAETraining(width=width, steps=300, batch_size=64, check_every=20) for width in (8, 24)]
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def cluster():

@@ -51,7 +51,7 @@ class Lead:
         if (alone := ~others.any(1)).any():
             raise ValueError(
                 f"Position {alone.nonzero()[0, 0]} has no other legal move to compare with. "
-                "Leave it out."
+                "Leave out such positions, as in positions[positions.legal_mask().sum(1) > 1]."
             )
         return cls(own.float() - others / others.sum(1, keepdim=True))
 

@@ -83,15 +83,16 @@ class Session:
 
     def about(self, _: Question) -> Answer:
         cfg, given = self.model.cfg, self.given
+        of_sae = None if self.sae is None else self.sae.cfg.metadata
         firsts: Any = [] if given is None else np.sort(np.unique(given.game, return_index=True)[1])
         return {
             "model": self.model.name,
             "takes_ratings": self.model.takes_ratings,
             "n_layers": cfg.n_layers,
             "n_heads": getattr(cfg, "n_heads", 0),
-            "sae": self.sae and self.sae.cfg.metadata.hook_name,
+            "sae": None if of_sae is None else of_sae.hook_name,
             "sae_on_squares": self._sae_on_squares,
-            "feature_scale": self.sae and 6 * (self.sae.cfg.metadata.spread or 1),
+            "feature_scale": None if of_sae is None else 6 * (of_sae.spread or 1),
             "longest_paste": LONGEST_PASTE,
             "start": self.start.model_dump(),
             "games": [view_of_game(given[row : row + 1000]) for row in firsts[:N_GAMES]]

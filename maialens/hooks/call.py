@@ -70,7 +70,9 @@ class Call:
         pairs = [(hook.hook_name, hook) if isinstance(hook, Edit) else hook for hook in hooks]
         for edit in (fn for _, fn in pairs if isinstance(fn, Edit)):
             self.check_fingerprint(
-                edit.fingerprint, "This edit", writes_at(edit.sae) if edit.sae else edit.hook_name
+                edit.fingerprint,
+                "This edit",
+                edit.hook_name if edit.sae is None else writes_at(edit.sae),
             )
             if edit.sae is not None:
                 call, _ = call.with_features_of(edit.sae, allow_other_model=True)

@@ -62,7 +62,9 @@ def test_transitional_and_monotonic_positions(model, many):
     assert sweep.is_monotonic(best).values.tolist() == [row == sorted(row) for row in probs]
 
 
-def test_the_grid_of_both_ratings(model, positions):
+def test_the_grid_of_both_ratings(model, positions, monkeypatch):
+    # One rating in each pass, since a larger pass rounds differently. See test_fast_sweeps.py.
+    monkeypatch.setattr(model, "batch_size", len(positions))
     grid = maialens.rating_grid(model, positions, metrics.value())
     close(
         grid.sel(level=2, opponent_level=9).values, model(positions.with_elo(1200, 1900)).value, 0

@@ -240,8 +240,8 @@ def test_faithfulness_edits_the_real_model(net, transcoders, position, graph):
 
 
 def test_faithfulness_turns_a_graphs_squares_for_the_other_colour(rated_net, many, position):
-    net, transcoders = rated_net, transcoders_of(rated_net, many[::40])
-    graph = ml.trace(net, transcoders, position, position.moves, max_features=16)
+    net, transcoders = rated_net, transcoders_of(rated_net, many[::40], steps=60, lr=0.02)
+    graph = ml.trace(net, transcoders, position, position.moves, keep=0.97)
     board, move = position.boards[0], position.moves[0]
     twins = ml.Positions.from_fens([board, board.mirror()], 1500)
     tested = graph.faithfulness(net, transcoders, twins, [move, mirrored_move(move)]).change()

@@ -47,7 +47,9 @@ def test_malformed_requests_get_messages_and_name_no_file(server):
         assert message in json.loads(ask(server, f"/ask/{kind}", json.dumps(question))[1])["error"]
 
 
-@pytest.mark.parametrize("kind", ["maia1", "leela", "maia3-mini"])
+@pytest.mark.parametrize(
+    "kind", ["maia1", "leela", pytest.param("maia3-mini", marks=pytest.mark.slow)]
+)
 def test_every_chess_model_answers_what_its_page_asks(kind, request, tmp_path, many):
     if kind == "leela":
         model = HookedLeela.from_pretrained(write(random_net(), tmp_path / "a.pb.gz"), "cpu")
@@ -56,7 +58,7 @@ def test_every_chess_model_answers_what_its_page_asks(kind, request, tmp_path, m
     session = Session(model, positions=many[:200])
     asked = {"about", "position", "why", "square"}
     asked |= {"graph"} if model.cfg.n_layers else set()
-    asked = set(_ANSWERS) - {"paste", "rename"} if session.sae else asked
+    asked = asked if session.sae is None else set(_ANSWERS) - {"paste", "rename"}
     view = session.start.model_dump() | {"ply": 3, "square": "e4"}
     for one in asked:
         answer = session.answer(one, {"view": view})

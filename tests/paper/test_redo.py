@@ -38,7 +38,7 @@ def run(out, **options):
 def test_a_fresh_run_is_all_the_present_codes(finished, results):
     assert list(results["made_by"].values()) == [present_code() | {"built_on": []}] * 9
     assert results["maialens_version"] == present_code()["version"]
-    assert "--redo" not in (finished / "report.html").read_text()
+    assert "other-code" not in (finished / "report.html").read_text()
 
 
 def test_the_digest_follows_the_source_and_nothing_else(tmp_path):

@@ -25,6 +25,7 @@ def test_a_run_writes_its_report_results_and_saes(finished, results, mini):
     assert EXPERIMENTS.keys() - results.keys() == {"maia1"}
     assert tuple(EXPERIMENTS) == cli.EXPERIMENT_NAMES["paper"]
     assert boosting["n_positions"] >= 5
+    assert "from a single SAE" in page
     assert f"<b>{boosting['feature']['fixed']['mean']:.0%}</b>" in page
     assert all(f"Figure {number}" in page for number in range(2, 10))
     notes = (
@@ -62,6 +63,7 @@ def test_a_conclusion_follows_its_numbers(finished, tmp_path, sign, words):
     assert re.search(rf"the feature steers\s+{words}", (out / "report.html").read_text())
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_files(finished, tmp_path):
     for moment in ("search.json", "saes/blocks.0*", "checkpoints/grid/1/step-*"):
         assert in_process(toy_run, tmp_path, kill_when=lambda m=moment: any(tmp_path.glob(m))) == -9
@@ -147,8 +149,8 @@ def test_each_further_sae_has_its_own_seed_and_widens_the_interval(finished, res
     shutil.copy(finished / "search.json", tmp_path)
     study = Study(tmp_path, settings=replace(TOY, n_saes=2), device="cpu")
     study.strength = results["boosting"]["strength"]
-    merged, first = EXPERIMENTS["boosting"].run(study), results["boosting"]["feature"]["shift"]
+    merged, first = EXPERIMENTS["boosting"].run(study), results["boosting"]["random"]["shift"]
     assert not study.sae.W_dec.equal(study.repeats[1].sae.W_dec)
-    shift = merged["feature"]["shift"]
+    shift = merged["random"]["shift"]
     assert (merged["n_saes"], shift["repeats"][0]) == (2, pytest.approx(first["mean"]))
     assert shift["high"] - shift["low"] > 12 * abs(shift["repeats"][0] - shift["repeats"][1]) > 0
