@@ -69,7 +69,7 @@ def test_one_report_holds_every_experiment(finished, page):
     page.goto((finished / "report.html").as_uri())
     assert page.locator("h2").count() == page.locator("nav a").count() == 11
     assert "<b>model" in page.inner_text("h1")
-    assert "so the models differ" in page.inner_text(".note")
+    assert "so the models differ" in page.inner_text("p:has(.theirs)")
 
     page.fill("[name=layer]", "1")
     page.fill("[name=neuron]", "7")
