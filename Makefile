@@ -20,9 +20,10 @@ test-slow: .venv/.installed-dev
 bench: .venv/.installed-dev
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
-# Runs the tutorials, and writes the manual to site/.
+# Runs the tutorials, and writes the manual and its notebooks to site/. To run only some of the
+# tutorials: make docs ARGS="hooks why"
 docs: .venv/.installed-dev
-	$(BIN)/mkdocs build --strict
+	$(BIN)/python docs/build.py $(ARGS)
 
 # mypy names a package after its folder, so it gets `adapters/` under its import name.
 lint: .venv/.installed-dev

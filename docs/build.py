@@ -1,25 +1,39 @@
-"""MkDocs hooks: run the tutorials as a notebook would, and write what comes from the code."""
+"""Build the manual into `site/`: `python docs/build.py [TUTORIAL ...]`.
 
-import ast
-import contextlib
+1. Copy the pages to `build/manual/`, adding the hook table, the API's names and the notebooks.
+2. Let Zensical render that copy. A broken link stops the build here, before anything slow runs.
+3. Run each tutorial's notebook once, and put its outputs into both the notebook and the page.
+
+Name some tutorials, such as `hooks`, to run only those.
+"""
+
+import argparse
 import html
-import io
-import logging
 import os
 import re
+import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
 import griffe
+import jupytext
+import nbclient
+import nbformat
+from nbformat import NotebookNode
+from traitlets.config import Config
 
 import maialens
 
-log = logging.getLogger("mkdocs.maialens")
-_outputs: dict[str, str] = {}
+ROOT = Path(__file__).resolve().parents[1]
 PUZZLES = "lichess_db_puzzle.csv.zst"
-SHARED_PUZZLES = Path(__file__).resolve().parents[2] / "shared/data/chess/puzzles.csv.zst"
+SHARED_PUZZLES = ROOT.parent / "shared/data/chess/puzzles.csv.zst"
+KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+OUTPUT = "<!-- output -->"
+PROGRESS_BAR = "application/vnd.jupyter.widget-view+json"
 
 
 class FencedExamples(griffe.Extension):
@@ -29,33 +43,6 @@ class FencedExamples(griffe.Extension):
         if obj.docstring:
             example = r"(?m)^>>> .*(?:\n.+)*"
             obj.docstring.value = re.sub(example, r"```pycon\n\g<0>\n```", obj.docstring.value)
-
-
-def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
-    if page.file.src_uri.startswith("tutorials/"):
-        names: dict[str, Any] = {}
-        start = time.perf_counter()
-        if PUZZLES in markdown and not SHARED_PUZZLES.exists():
-            # A warning fails the strict build.
-            say = log.warning if os.environ.get("CI") else log.info
-            say("%s is shown without its output: it needs %s.", page.file.src_uri, SHARED_PUZZLES)
-            return markdown
-        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-            if PUZZLES in markdown:
-                Path(PUZZLES).symlink_to(SHARED_PUZZLES)
-            markdown = re.sub(
-                r"(?ms)^```python\n(.*?)^```", lambda block: _run(block, names), markdown
-            )
-        log.info("Ran %s in %.0f s", page.file.src_uri, time.perf_counter() - start)
-    for marker, write in (("<!-- hook table -->", hook_table), ("<!-- public names -->", api)):
-        if marker in markdown:
-            markdown = markdown.replace(marker, write())
-    return markdown
-
-
-def on_page_content(content: str, **_: Any) -> str:
-    # Only now, so that Markdown does not touch them.
-    return re.sub(r"<!-- output \d+ -->", lambda marker: _outputs.pop(marker[0]), content)
 
 
 def hook_table() -> str:
@@ -83,17 +70,82 @@ def api() -> str:
     return "\n\n".join(dict.fromkeys(entries))
 
 
-def _run(block: re.Match[str], names: dict[str, Any]) -> str:
-    """A block of code, followed by what it prints and by its last expression."""
-    tree, printed = ast.parse(block[1]), io.StringIO()
-    last = tree.body.pop() if isinstance(tree.body[-1], ast.Expr) else None
-    with contextlib.redirect_stdout(printed):
-        exec(compile(tree, "tutorial", "exec"), names)
-        value = eval(ast.unparse(last), names) if last else None
-    output = f"<pre>{html.escape(printed.getvalue())}</pre>" if printed.getvalue() else ""
-    if value is not None:
-        forms = (getattr(value, name, str)() for name in ("_repr_html_", "_repr_svg_"))
-        output += next(filter(None, forms), f"<pre>{html.escape(repr(value))}</pre>")
-    marker = f"<!-- output {len(_outputs)} -->"
-    _outputs[marker] = f'<div class="output">{output}</div>' if output else ""
-    return f"{block[0]}\n\n{marker}\n"
+def copy_pages(source: Path, copy: Path) -> None:
+    """Copy the manual's sources, and add to them what comes from the code."""
+    shutil.rmtree(copy, ignore_errors=True)
+    shutil.copytree(source, copy, ignore=shutil.ignore_patterns("*.py", "__pycache__"))
+    for page in copy.rglob("*.md"):
+        text = page.read_text(encoding="utf-8")
+        for marker, write in (("<!-- hook table -->", hook_table), ("<!-- public names -->", api)):
+            if marker in text:
+                text = text.replace(marker, write())
+        if page.parent.name == "tutorials":
+            nbformat.write(notebook_of(text), page.with_suffix(".ipynb"))
+            link = f"[Download this tutorial as a notebook]({page.stem}.ipynb){{ download }}"
+            text = text.replace("\n", f"\n\n{link}\n", 1)
+            text = re.sub(r"(?ms)^```python\n.*?^```", rf"\g<0>\n\n{OUTPUT}\n", text)
+        page.write_text(text, encoding="utf-8")
+
+
+def notebook_of(markdown: str) -> NotebookNode:
+    """A tutorial as a notebook, whose links lead to the built pages."""
+    notebook = jupytext.reads(re.sub(r"(\]\([\w./-]+)\.md\b", r"\1.html", markdown), "md")
+    notebook.metadata = NotebookNode(kernelspec=KERNEL)
+    return notebook
+
+
+def run_tutorial(path: Path) -> None:
+    """Run a built notebook in a fresh kernel, and save its outputs in it and in its page."""
+    notebook = nbformat.read(path, as_version=4)
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    with tempfile.TemporaryDirectory() as folder:
+        if any(PUZZLES in cell.source for cell in cells):
+            if not SHARED_PUZZLES.exists() and not os.environ.get("CI"):
+                print(f"{path.stem} is shown without its outputs: it needs {SHARED_PUZZLES}.")
+                return
+            shutil.copyfile(SHARED_PUZZLES, Path(folder, PUZZLES))
+        config = Config(
+            KernelManager={"transport_encryption": "auto"},
+            NotebookClient={"record_timing": False, "store_widget_state": False},
+        )
+        nbclient.execute(notebook, cwd=folder, config=config)
+
+    page = path.with_suffix(".html")
+    text, *after_cells = page.read_text(encoding="utf-8").split(OUTPUT)
+    for cell, after in zip(cells, after_cells, strict=True):
+        cell.outputs = [out for out in cell.outputs if PROGRESS_BAR not in out.get("data", {})]
+        text += "".join(f'<div class="output">{html_of(out)}</div>' for out in cell.outputs) + after
+    page.write_text(text, encoding="utf-8")
+    nbformat.write(notebook, path)
+
+
+def html_of(output: NotebookNode) -> str:
+    """One output of a cell, in the richest form that it has."""
+    data = output.get("data") or {"text/plain": output.text}
+    if markup := data.get("text/html") or data.get("image/svg+xml"):
+        return markup
+    if "image/png" in data:
+        return f'<img alt="The figure drawn above" src="data:image/png;base64,{data["image/png"]}">'
+    return f"<pre>{html.escape(data['text/plain'])}</pre>"
+
+
+def build(root: Path, tutorials: list[str]) -> None:
+    """Build `root/docs` into `root/site`, running the named tutorials."""
+    copy_pages(root / "docs", root / "build/manual")
+    zensical = [sys.executable, "-m", "zensical", "build", "--strict", "--clean"]
+    subprocess.run(zensical, cwd=root, check=True)
+    for name in tutorials:
+        print(f"Running the tutorial {name}", end=": ", flush=True)
+        start = time.perf_counter()
+        run_tutorial(root / f"site/tutorials/{name}.ipynb")
+        print(f"{time.perf_counter() - start:.0f} s")
+
+
+if __name__ == "__main__":
+    names = sorted(page.stem for page in ROOT.glob("docs/tutorials/*.md"))
+    parser = argparse.ArgumentParser(description="Build the manual into site/.")
+    parser.add_argument("tutorials", nargs="*", default=names, help="those to run (default: all)")
+    chosen = parser.parse_args().tutorials
+    if unknown := set(chosen) - set(names):
+        parser.error(f"no tutorial is named {min(unknown)}; choose from {', '.join(names)}")
+    build(ROOT, chosen)
