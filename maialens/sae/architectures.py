@@ -8,11 +8,23 @@ from sae_lens.saes.sae import SAEMetadata, TrainStepInput
 from torch import Tensor
 
 from maialens.sae.config import SAETraining
+from maialens.sae.sparse_steps import SparseJumpReLU, SparseReLU, SparseTopK
 from maialens.sae.transcoders import IN_TRAINING
 
 
-class PaperSAE(sae_lens.StandardTrainingSAE):
+class StandardSAE(SparseReLU, sae_lens.StandardTrainingSAE): ...
+
+
+class TopKSAE(SparseTopK, sae_lens.TopKTrainingSAE): ...
+
+
+class JumpReLUSAE(SparseJumpReLU, sae_lens.JumpReLUTrainingSAE): ...
+
+
+class PaperSAE(StandardSAE):
     """The paper's equations 6 to 8. It is saved, and loads, as a stock `StandardSAE`."""
+
+    penalises_decoder_norm = False
 
     def calculate_aux_loss(
         self, step_input: TrainStepInput, feature_acts: Tensor, hidden_pre: Tensor, sae_out: Tensor
@@ -39,9 +51,9 @@ def untrained_sae(
     widths = sorted({max(1, d_sae // 16), max(1, d_sae // 4), d_sae})
     options: dict[str, tuple[Any, dict[str, Any]]] = {
         "paper": (PaperSAE, l1 | {"apply_b_dec_to_input": False, "decoder_init_norm": 1.0}),
-        "standard": (sae_lens.StandardTrainingSAE, l1),
+        "standard": (StandardSAE, l1),
         "gated": (sae_lens.GatedTrainingSAE, l1),
-        "topk": (sae_lens.TopKTrainingSAE, {"k": cfg.sparsity}),
+        "topk": (TopKSAE, {"k": cfg.sparsity}),
         "batchtopk": (sae_lens.BatchTopKTrainingSAE, {"k": cfg.sparsity}),
         "matryoshka": (
             sae_lens.MatryoshkaBatchTopKTrainingSAE,
@@ -49,7 +61,7 @@ def untrained_sae(
         ),
         # Inputs have unit spread, so thresholds are of order 1 and SAE-Lens's defaults too small.
         "jumprelu": (
-            sae_lens.JumpReLUTrainingSAE,
+            JumpReLUSAE,
             {"l0_coefficient": cfg.sparsity, "l0_warm_up_steps": warm_up, "decoder_init_norm": 1.0}
             | {
                 "jumprelu_init_threshold": 1.0,
@@ -59,9 +71,8 @@ def untrained_sae(
         ),
     }
     kind, extra = options[cfg.architecture]
-    config_type = getattr(
-        sae_lens, f"{(kind.__base__ if kind is PaperSAE else kind).__name__}Config"
-    )
+    stock = next(base for base in kind.__mro__ if base.__module__.startswith("sae_lens"))
+    config_type = getattr(sae_lens, f"{stock.__name__}Config")
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(cfg.seed)
         extra |= {"d_in": d_in, "d_sae": d_sae, "metadata": SAEMetadata(**metadata)}

@@ -146,7 +146,9 @@ class TrainingRun:
             done = self._trainer.step(scaled)
         self._losses.append(done.loss.detach())
         if self._controller:
-            self._controller.observe(done.feature_acts.count_nonzero().item() / len(scaled))
+            features = done.feature_acts
+            n_active = (features.values() if features.is_sparse else features).count_nonzero()
+            self._controller.observe(n_active.item() / len(scaled))
         self._trainer.n_training_steps += 1
         if self.n_steps % self.cfg.check_every == 0 or self.n_steps == self.cfg.steps:
             self._check()

@@ -14,6 +14,8 @@ from jaxtyping import Float
 from sae_lens.saes.sae import TrainStepInput, TrainStepOutput
 from torch import Tensor, nn
 
+from maialens.sae.sparse_steps import SparseJumpReLU, SparseTopK
+
 
 class _Transcoding:
     """Put before one of SAE-Lens's training classes, it makes that class predict a target."""
@@ -37,11 +39,11 @@ class _Transcoding:
         return TrainStepOutput(target, out, features, before, sum(losses.values()), losses)
 
 
-class TopKTranscoding(_Transcoding, sae_lens.TopKTrainingSAE):
+class TopKTranscoding(SparseTopK, _Transcoding, sae_lens.TopKTrainingSAE):
     finished_as = "TopK"
 
 
-class JumpReLUTranscoding(_Transcoding, sae_lens.JumpReLUTrainingSAE):
+class JumpReLUTranscoding(SparseJumpReLU, _Transcoding, sae_lens.JumpReLUTrainingSAE):
     finished_as = "JumpReLU"
 
 

@@ -1,0 +1,58 @@
+"""The sparse training steps, against SAE-Lens's own."""
+
+import pytest
+import torch
+from sae_lens.saes.sae import TrainStepInput
+
+from maialens import SAETraining, train_sae
+from maialens.sae import sparse_steps
+from maialens.sae.architectures import untrained_sae
+from tests.helpers import close
+from tests.sae.test_training import planted
+
+KINDS = [(name, 0, False) for name in ("paper", "standard", "topk", "jumprelu")]
+KINDS += [(name, 6, skip) for name in ("topk", "jumprelu") for skip in (False, True)]
+
+
+def always_sparse(monkeypatch):
+    monkeypatch.setattr(sparse_steps, "FEWEST_WEIGHTS", 0)
+    monkeypatch.setattr(sparse_steps, "MOST_ENTRIES", 2)
+
+
+@pytest.mark.parametrize("n_dead", [0, 2, 30])
+@pytest.mark.parametrize(("architecture", "d_out", "skip"), KINDS)
+def test_the_loss_and_gradients_are_sae_lenss(architecture, d_out, skip, n_dead, monkeypatch):
+    torch.manual_seed(n_dead)
+    cfg = SAETraining(architecture, 64, k=5 if architecture == "topk" else None, skip=skip)
+    sae = untrained_sae(cfg, 16, {}, d_out)
+    with torch.no_grad():
+        for name, weights in sae.named_parameters():
+            weights.uniform_() if name == "threshold" else weights.normal_(std=0.3)
+        # So that some samples have fewer positive features than k, and some have none.
+        sae.b_enc -= 2
+    rows = torch.randn(40, 16 + d_out) * torch.linspace(0, 2, 40)[:, None]
+    given = TrainStepInput(rows, {"l1": 0.3, "l0": 0.7}, torch.randperm(64) < n_dead, 0, False)
+
+    def step():
+        done = sae.training_forward_pass(given)
+        return done, torch.autograd.grad(done.loss, list(sae.parameters()))
+
+    plain, expected = step()
+    always_sparse(monkeypatch)
+    sparse, found = step()
+    assert (plain.feature_acts.is_sparse, sparse.feature_acts.is_sparse) == (False, True)
+    assert torch.equal(sparse.feature_acts.to_dense().bool(), plain.feature_acts.bool())
+    close(sparse.loss, plain.loss)
+    for ours, theirs in zip(found, expected, strict=True):
+        assert theirs.any()
+        close(ours, theirs)
+
+
+@pytest.mark.parametrize("architecture", ["paper", "topk", "jumprelu"])
+def test_a_whole_training_gives_the_same_sae(architecture, monkeypatch):
+    cfg = SAETraining(architecture, target_l0=3, steps=15, batch_size=32)
+    plain = train_sae(planted()[0], cfg, device="cpu")
+    always_sparse(monkeypatch)
+    sparse = train_sae(planted()[0], cfg, device="cpu")
+    close(sparse.W_dec, plain.W_dec, 1e-3)
+    assert sparse.cfg.metadata.history[-1] == pytest.approx(plain.cfg.metadata.history[-1], 1e-3)
