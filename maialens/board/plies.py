@@ -3,13 +3,14 @@
 import hashlib
 import re
 from collections.abc import Sequence
+from functools import cache
 
 import chess
 import numpy as np
 from jaxtyping import Bool, Int
 
 from maialens.board import vocabulary
-from maialens.board.bitboards import Bitboards
+from maialens.board.bitboards import Bitboards, unpack
 from maialens.board.notation import parse_board
 
 PLY = np.dtype(
@@ -179,3 +180,37 @@ def to_board(ply: np.void) -> chess.Board:
     board.halfmove_clock = int(ply["halfmove_clock"])
     board.fullmove_number = int(ply["fullmove_number"])
     return board
+
+
+def _placements(table: np.ndarray) -> list[str]:
+    """Where the pieces stand on each real board: the first field of its FEN."""
+    seen = Bitboards.from_array(table["board"]).pieces
+    pieces = np.where(table["white"][:, None], seen, np.roll(seen, 6, axis=1).byteswap())
+    letters = np.frombuffer(b"PNBRQKpnbrqk", np.uint8) - ord("1")
+    squares = np.einsum("p,nps->ns", letters, unpack(pieces).view(np.uint8)) + ord("1")
+    text = np.full((len(table), 8, 9), ord("/"), np.uint8)
+    text[..., :8], text[:, -1, -1] = squares.reshape(-1, 8, 8)[:, ::-1], ord(" ")
+    joined = text.tobytes().decode()
+    for n_empty in range(8, 1, -1):
+        joined = joined.replace("1" * n_empty, str(n_empty))
+    return joined.split()
+
+
+def epds(table: np.ndarray) -> list[str]:
+    """Each real board's FEN without its counters."""
+    # Only python-chess says whether a capture en passant is legal. Few boards need it to.
+    boards = Bitboards.from_array(table["board"])
+    target = boards.en_passant >> np.uint64(8)
+    may_capture = (target << np.uint64(1) | target >> np.uint64(1)) & boards.pawns & boards.mine
+    rights = np.where(table["white"], boards.castling, boards.castling.byteswap())
+    rows = zip(_placements(table), table["white"].tolist(), rights.tolist(), strict=True)
+    found = [f"{pieces} {'bw'[white]} {_castling(rooks)} -" for pieces, white, rooks in rows]
+    for row in np.flatnonzero(may_capture):
+        found[row] = to_board(table[row]).epd()
+    return found
+
+
+@cache
+def _castling(rooks: int) -> str:
+    corners = {"K": chess.BB_H1, "Q": chess.BB_A1, "k": chess.BB_H8, "q": chess.BB_A8}
+    return "".join(letter for letter, corner in corners.items() if rooks & corner) or "-"

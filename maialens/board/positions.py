@@ -475,12 +475,13 @@ class Positions:
     @property
     def fens(self) -> list[str]:
         """Each position's FEN. It names an en passant square only where the capture is legal."""
-        return [board.fen() for board in self.boards]
+        clocks, numbers = self.halfmove_clock.tolist(), self._column("fullmove_number").tolist()
+        return list(map("{} {} {}".format, self.epds, clocks, numbers))
 
     @property
     def epds(self) -> list[str]:
         """Each position's FEN without its two move counters, so that equal positions match."""
-        return [board.epd() for board in self.boards]
+        return [epd for part in self.batches(2**16) for epd in plies.epds(self._plies[part._rows])]
 
     @property
     def moves(self) -> list[str | None]:

@@ -57,7 +57,9 @@ class CommonStudy:
         )
         if settings.strict:
             read_options = _with_maia2s_filter(files, read_options)
-        self.sources = Sources(files, evals, read_options, settings.engine_depth)
+        self.sources = Sources(
+            files, evals, read_options, settings.engine_depth, settings.max_positions
+        )
         self.model = _rated_chess_model(model, device)
         # The papers are about boards alone, and their cases are stored as FENs.
         self.sources.drops_history = self.model.reads_history

@@ -51,7 +51,6 @@ class Search:
         self._seen = dict.fromkeys(state.get("seen", ()))
         self._rows: list[Numbers] = state.get("cases", [])
         self._n_held_out = self._count_held_out(InterventionSet.from_rows(self._rows))
-        self._waiting: list[Positions] = []
 
     def cases(self) -> InterventionSet:
         """Returns the cases of all games, after finishing the search if need be."""
@@ -71,7 +70,7 @@ class Search:
                 bar.set_postfix(searched=f"{self.counts['searched']:,}", refresh=False)
                 bar.update(min(self._n_held_out, n_wanted) - bar.n)
             self.read_report = str(part.report)
-            self._judge_waiting()
+            self._save()
             bar.update(min(self._n_held_out, n_wanted) - bar.n)
 
     def _search(self, positions: Positions) -> None:
@@ -86,24 +85,22 @@ class Search:
                 self._seen[epd] = None
                 new_rows.append(row)
         self.left_out[RECURS] += len(found) - len(new_rows)
-        self._waiting.append(found[new_rows])
+        if new_rows:
+            self._judge(found[new_rows])
         self._n_parts += 1
-        # A large file of evaluations is read through for each lot, so those lots double in size.
-        n_waiting = sum(map(len, self._waiting))
-        if self._samples.sources.answers_quickly or 2 * n_waiting >= len(self._seen):
-            self._judge_waiting()
+        self._save()
 
-    def _judge_waiting(self) -> None:
-        if self._waiting:
-            positions, self._waiting = Positions.concat(self._waiting), []
-            evaluations = self._samples.sources.evaluate(positions)
-            known = [evaluation for evaluation in evaluations if evaluation]
-            self.left_out["no evaluation"] += len(evaluations) - len(known)
-            if known:
-                positions = positions[[evaluation is not None for evaluation in evaluations]]
-                cases = self._filters.by_engine(self._model, positions, known, self.left_out)
-                self._rows += cases.to_rows()
-                self._n_held_out += self._count_held_out(cases)
+    def _judge(self, positions: Positions) -> None:
+        evaluations = self._samples.sources.evaluate(positions)
+        known = [evaluation for evaluation in evaluations if evaluation]
+        self.left_out["no evaluation"] += len(evaluations) - len(known)
+        if known:
+            positions = positions[[evaluation is not None for evaluation in evaluations]]
+            cases = self._filters.by_engine(self._model, positions, known, self.left_out)
+            self._rows += cases.to_rows()
+            self._n_held_out += self._count_held_out(cases)
+
+    def _save(self) -> None:
         state = {"counts": self.counts, "left_out": self.left_out, "n_parts": self._n_parts}
         state |= {"read_report": self.read_report, "seen": list(self._seen), "cases": self._rows}
         write_json(self._record, state)

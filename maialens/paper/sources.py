@@ -50,6 +50,7 @@ class Sources:
         evals: A file of best moves. Without it, Stockfish is asked about any but the bundled games.
         read_options: Options for `Positions.stream`. `allow_cut_off` holds for `evals` too.
         engine_depth: Stockfish's search depth.
+        max_positions: The most positions that any pass over the games reads.
     """
 
     def __init__(
@@ -58,7 +59,9 @@ class Sources:
         evals: PathLike | None,
         read_options: Mapping[str, Any],
         engine_depth: int = 8,
+        max_positions: int = 2_000_000,
     ) -> None:
+        self.max_positions = max_positions
         self.games = [Path(path).expanduser() for path in games or [bundled_games()]]
         evals = evals or (None if games else bundled_evaluations())
         self.drops_history = False
@@ -89,7 +92,7 @@ class Sources:
             progress=False,
             **self.read_options,
         )
-        return map(Positions.without_history, chunks) if self.drops_history else chunks
+        yield from map(Positions.without_history, chunks) if self.drops_history else chunks
 
     def evaluate(self, positions: Positions, uniform: bool = False) -> Sequence[Evaluation | None]:
         """Look up the best moves, or ask Stockfish for them.
@@ -105,13 +108,12 @@ class Sources:
             return read_evaluations(_BUNDLED_UNIFORM, positions)
         if isinstance(self.best_moves, Path):
             allow_cut_off = bool(self.read_options.get("allow_cut_off"))
-            return read_evaluations(self.best_moves, positions, allow_cut_off=allow_cut_off)
+            # So a large file is read once, for every position that any experiment can ask about.
+            later = self.stream(self.max_positions)
+            return read_evaluations(
+                self.best_moves, positions, later=later, allow_cut_off=allow_cut_off
+            )
         return self.best_moves.evaluate(positions, progress=uniform)
-
-    @property
-    def answers_quickly(self) -> bool:
-        """False for a large file of evaluations, which is read through for every question."""
-        return not isinstance(self.best_moves, Path) or self.best_moves.stat().st_size < 2**22
 
     def uniform_sample(self) -> Positions | None:
         """Returns the bundled games' evaluated uniform sample, or `None` for other games."""

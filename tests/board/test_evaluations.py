@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from maialens import Evaluation, Positions, Stockfish, read_evaluations
+from maialens.board import evaluation_files
 from tests.helpers import shared_file
 
 BLACK = "r3k2r/8/8/8/4P3/8/8/4K3 b kq -"
@@ -161,3 +162,46 @@ def test_a_missing_stockfish_comes_with_the_install_command(monkeypatch):
     monkeypatch.setenv("STOCKFISH", "/no/such/program")
     with pytest.raises(FileNotFoundError, match="apt-get install stockfish"):
         Stockfish()
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """Makes every file count as large, and lists the passes that are made over one."""
+    made, read = [], evaluation_files._matches
+    monkeypatch.setattr(evaluation_files, "_LARGE", 0)
+    monkeypatch.setattr(evaluation_files, "_matches", lambda *a: made.append(a) or read(*a))
+    return made
+
+
+@pytest.mark.parametrize("ending", ["jsonl", "parquet"])
+def test_a_large_file_is_read_once_for_what_is_asked_later(editions, tmp_path, ending, request):
+    lines, table = editions
+    table.to_parquet(tmp_path / "a.parquet")
+    absent = Positions.from_fens("4k3/8/8/8/8/8/8/R3K3 w - -", 1500)
+    asked = Positions.concat([Positions.from_file(lines, elo=1500), absent])
+    expected, path = read_evaluations(lines, asked), tmp_path / f"a.{ending}"
+    passes = request.getfixturevalue("passes")
+    assert read_evaluations(path, asked[:1], later=asked.batches(2)) == expected[:1]
+    assert read_evaluations(path, asked, later=iter(pytest.fail, None)) == expected
+    assert len(passes) == 1
+    unasked = Positions.from_fens("4k3/8/8/8/8/8/8/Q3K3 w - -", 1500)
+    for _ in range(2):
+        assert read_evaluations(path, Positions.concat([asked, unasked])) == [*expected, None]
+    assert len(passes) == 2
+
+
+def test_what_is_kept_follows_a_changed_file_and_shows_damage(tmp_path, passes, private_cache):
+    path, positions = tmp_path / "a.jsonl", Positions.from_fens(BLACK, 1500)
+    for move in ("a8a1", "a8a2"):
+        path.write_text(json.dumps(record((move, 0))))
+        assert read_evaluations(path, positions)[0].best_move == move
+    for extract in private_cache.rglob("*.sqlite"):
+        extract.write_bytes(extract.read_bytes().replace(b"x\x9c", b"x\x9d"))
+    with pytest.raises(ValueError, match=r"sqlite is damaged.*Remove it"):
+        read_evaluations(path, positions)
+
+
+def test_what_a_cut_off_file_gave_is_not_used_unless_that_is_allowed(tmp_path, passes):
+    test_a_stopped_download_is_looked_through_when_asked(tmp_path)
+    with pytest.raises(ValueError, match="allow_cut_off=True"):
+        read_evaluations(tmp_path / "a.jsonl.gz", Positions.from_fens(BLACK, 1500))

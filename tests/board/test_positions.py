@@ -8,7 +8,7 @@ import torch
 
 from maialens import Positions
 from maialens.board.splits import split_by_game
-from tests.helpers import random_game
+from tests.helpers import boards_and_moves, random_game
 
 FEN = "r1bq1rk1/ppp2ppp/2n2n2/3pp3/1b2P3/2NP1N2/PPP1BPPP/R1BQK2R w KQ - 0 7"
 
@@ -147,3 +147,12 @@ def test_openings_get_one_note_and_positions_without_counters_none(model, many, 
     assert [str(note.message)[:50] for note in recwarn] == [
         "1 of these positions are from the first 10 plies, "
     ]
+
+
+def test_fens_are_python_chesss():
+    boards = [board for board, _ in boards_and_moves(range(40))]
+    pinned, free = (f"8/8/8/K1pP3{piece}/8/8/8/7k w - c6 0 9" for piece in "rn")
+    boards += [chess.Board(pinned), chess.Board(free), chess.Board(free).mirror()]
+    expected = [board.fen() for board in boards]
+    assert [fen.split()[3] for fen in expected[-3:]] == ["-", "c6", "c3"]
+    assert Positions.from_fens(boards, 1500).fens == expected

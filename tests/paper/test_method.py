@@ -13,12 +13,14 @@ from sklearn.metrics import roc_auc_score
 
 import maialens
 from maialens import LEVEL_ELOS, Evaluation, Positions, Result
+from maialens.board import evaluation_files
 from maialens.paper import effects, intervention_set, protocols
 from maialens.paper.experiments import boosting, controls, grid, side_effects
 from maialens.paper.samples import Samples
 from maialens.paper.search import Filters, Search
 from maialens.paper.sources import Sources
 from maialens.paper.steering import Steering
+from maialens.paper.study import Study
 from maialens.reports import numbers
 from tests.conftest import small_sae
 from tests.helpers import close, mirrored_move, pgn_of, random_game
@@ -104,6 +106,20 @@ def test_positions_that_an_engine_cannot_decide_are_counted(mini, study, monkeyp
     monkeypatch.setattr(study.samples, "stream", lambda: iter([positions]))
     search = Search(mini, study.samples, tmp_path / "search.json", Filters())
     assert (len(search.cases()), search.left_out["no evaluation"]) == (0, 3)
+
+
+def test_a_large_file_of_evaluations_is_read_once_for_all_runs(mini, monkeypatch, tmp_path):
+    def cases(name, seed):
+        settings = replace(TOY, max_positions=6000, n_cases=1000, seed=seed)
+        study = Study(tmp_path / name, evals=maialens.bundled_evaluations(), settings=settings)
+        return study.search.cases().positions.fens
+
+    monkeypatch.setattr("maialens.paper.search._SEARCHED_AT_ONCE", 2000)
+    expected, passes, read = cases("plain", 0), [], evaluation_files._matches
+    monkeypatch.setattr(evaluation_files, "_LARGE", 0)
+    monkeypatch.setattr(evaluation_files, "_matches", lambda *a: passes.append(a) or read(*a))
+    assert cases("first", 0) == cases("second", 1) == expected != []
+    assert len(passes) == 1
 
 
 @pytest.mark.parametrize("protocol", ["default", "paper", "authors"])
