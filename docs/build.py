@@ -87,6 +87,20 @@ def copy_pages(source: Path, copy: Path) -> None:
         page.write_text(text, encoding="utf-8")
 
 
+def render(root: Path) -> None:
+    """Run Zensical, and fail too on the faults that its strict mode lets pass."""
+    for page in root.glob("build/manual/**/*.md"):
+        prose = re.sub(r"(?ms)^```.*?^```", "", page.read_text(encoding="utf-8"))
+        for target in re.findall(r"\]\((?!\w+:)([^)#]+)", prose):
+            if not (page.parent / target).exists():
+                sys.exit(f"{page.relative_to(root)} links to {target}, which is not in the manual.")
+    zensical = [sys.executable, "-m", "zensical", "build", "--strict", "--clean"]
+    done = subprocess.run(zensical, cwd=root, stderr=subprocess.PIPE, encoding="utf-8")
+    # Griffe warns of a docstring that disagrees with its function's signature.
+    if done.returncode or "griffe:" in done.stderr:
+        sys.exit(done.stderr)
+
+
 def notebook_of(markdown: str) -> NotebookNode:
     """A tutorial as a notebook, whose links lead to the built pages."""
     notebook = jupytext.reads(re.sub(r"(\]\([\w./-]+)\.md\b", r"\1.html", markdown), "md")
@@ -132,8 +146,7 @@ def html_of(output: NotebookNode) -> str:
 def build(root: Path, tutorials: list[str]) -> None:
     """Build `root/docs` into `root/site`, running the named tutorials."""
     copy_pages(root / "docs", root / "build/manual")
-    zensical = [sys.executable, "-m", "zensical", "build", "--strict", "--clean"]
-    subprocess.run(zensical, cwd=root, check=True)
+    render(root)
     for name in tutorials:
         print(f"Running the tutorial {name}", end=": ", flush=True)
         start = time.perf_counter()
