@@ -1,25 +1,40 @@
 """Running independent pieces of work on Ray, which schedules them and retries a lost worker's."""
 
+import _thread
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import islice
 from types import ModuleType
 from typing import Any, TypeVar
 from unittest import mock
 
 T = TypeVar("T")
+_SECONDS_BETWEEN_LOOKS, _SECONDS_TO_STOP = 0.25, 10
 
 
 class Cluster:
     """A Ray cluster, from `ray_cluster`. Each task gets a GPU if there are any, else a CPU."""
 
     def __init__(self, ray: ModuleType) -> None:
-        self._ray = ray
+        self._ray, self._n_jobs = ray, 0
+
+    def __repr__(self) -> str:
+        return "a Ray cluster"
+
+    @property
+    def n_workers(self) -> int:
+        """How many tasks can run at once."""
+        resources = self._ray.cluster_resources()
+        return int(resources.get("GPU") or resources.get("CPU") or 1)
 
     def map(self, work: Callable[..., T], shared: object, pieces: Iterable[object]) -> Iterator[T]:
         """Run a function on the cluster's workers, once for each piece of a job.
+
+        An error in any task or in the caller, or an interrupt, cancels the tasks that are left.
 
         Args:
             work: The function, which is called as `work(shared, piece)`.
@@ -29,21 +44,76 @@ class Cluster:
         Returns:
             An iterator over the results, in the order of the pieces.
         """
-        ray, pieces = self._ray, iter(pieces)
-        resources = ray.cluster_resources()
-        task = ray.remote(work).options(num_gpus=int("GPU" in resources))
-        room, stored = 2 * int(resources.get("GPU") or resources.get("CPU") or 1), ray.put(shared)
+        ray, pieces, room = self._ray, iter(pieces), 2 * self.n_workers
+        task = ray.remote(_until_cancelled).options(num_gpus=int("GPU" in ray.cluster_resources()))
+        self._n_jobs = job = self._n_jobs + 1
+        stored = ray.put((work, shared))
         waiting: deque[Any] = deque()
-        # Tasks are never cancelled: Ray aborts this process if one ends at the same moment.
+        running: list[Any] = []
         try:
             while True:
                 for piece in islice(pieces, room - len(waiting)):
-                    waiting.append(task.remote(stored, piece))
+                    waiting.append(task.remote(self._cancelled, job, stored, piece))
+                    running.append(waiting[-1])
                 if not waiting:
                     return
+                while waiting[0] in running:
+                    finished, running = ray.wait(running)
+                    ray.get(finished)  # So that an error need not wait for its turn.
                 yield ray.get(waiting.popleft())
         except ray.exceptions.RayTaskError as error:
             raise error.cause from error
+        finally:
+            if running and ray.is_initialized():
+                self._cancelled.add.remote(job)
+                # A task may hold the lock of a folder, which the next call will want.
+                ray.wait(running, num_returns=len(running), timeout=_SECONDS_TO_STOP)
+
+    @cached_property
+    def _cancelled(self) -> Any:
+        options = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1}
+        return self._ray.remote(_CancelledJobs).options(**options).remote()
+
+
+class _CancelledJobs:
+    """Tasks ask this actor and stop themselves, since `ray.cancel` aborts its caller's process if
+    the task ends at the same moment."""
+
+    def __init__(self) -> None:
+        self._jobs: set[int] = set()
+
+    def add(self, job: int) -> None:
+        self._jobs.add(job)
+
+    def has(self, job: int) -> bool:
+        return job in self._jobs
+
+
+def _until_cancelled(cancelled: Any, job: int, stored: tuple[Any, object], piece: object) -> Any:
+    import ray
+
+    (work, shared), is_done = stored, threading.Event()
+
+    def watch() -> None:
+        while not is_done.wait(_SECONDS_BETWEEN_LOOKS):
+            if ray.get(cancelled.has.remote(job)):
+                _thread.interrupt_main()
+                break
+
+    if ray.get(cancelled.has.remote(job)):
+        return None
+    watcher = threading.Thread(target=watch)
+    try:
+        try:
+            watcher.start()
+            return work(shared, piece)
+        finally:
+            is_done.set()
+            watcher.join()
+    except KeyboardInterrupt:
+        if not ray.get(cancelled.has.remote(job)):
+            raise
+        return None
 
 
 @contextmanager
@@ -56,8 +126,9 @@ def ray_cluster(address: str = "local") -> Iterator[Cluster]:
             cluster. If this process has already called `ray.init`, pass `"auto"`.
 
     Returns:
-        A context manager that gives the cluster, to pass as `cluster=` to `collect`, `train_saes`
-        or `reproduce`. It disconnects at the end, unless this process was connected before.
+        A context manager that gives the cluster, to pass as `cluster=` to a sweep, `collect`,
+        `train_saes` or `reproduce`. It disconnects at the end, unless this process was connected
+        before.
     """
     # Ray reads the first when it is imported, and its processes read both when they start.
     private = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}

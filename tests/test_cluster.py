@@ -6,9 +6,11 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 
+import jaxtyping
 import psutil
 import pytest
 
@@ -36,7 +38,7 @@ def busy_workers():
     found = []
     for process in psutil.Process().children(recursive=True):
         try:
-            found += [process] if process.cmdline()[:1] == ["ray::_on_a_worker"] else []
+            found += [process] if process.cmdline()[:1] == ["ray::_until_cancelled"] else []
         except psutil.Error:
             continue
     return found
@@ -92,6 +94,72 @@ def test_errors_as_other_tasks_end_leave_the_caller_alive(cluster):
         with pytest.raises(ZeroDivisionError):
             list(cluster.map(lambda a, b: a / b, 6, [0, 1, 2, 3]))
     assert list(cluster.map(lambda a, b: a / b, 6, [1, 2, 3])) == [6, 3, 2]
+
+
+def test_an_error_cancels_the_tasks_that_are_left(cluster, tmp_path):
+    def work(folder, name):
+        if name == "fails":
+            while not (folder / "endless").exists():
+                time.sleep(0.01)
+            raise KeyError(name)
+        try:
+            (folder / name).touch()
+            while True:
+                time.sleep(0.01)
+        finally:
+            (folder / name).unlink()
+
+    if cluster.n_workers < 2:
+        pytest.skip("needs two cores")
+    with pytest.raises(KeyError, match="fails"):
+        list(cluster.map(work, tmp_path, ["endless", "fails", "queued", "last"]))
+    assert not any(path.is_file() for path in tmp_path.iterdir())
+    assert list(cluster.map(lambda a, b: a / b, 6, [1, 2, 3])) == [6, 3, 2]
+
+
+SWEEPS = {
+    "sweep": lambda m, p, sae, **on: ml.sweep(
+        m, p, lambda by: ml.add_feature(sae, ml.Each(p.level), by), {"by": [1, 3]}, levels=[0], **on
+    ),
+    "patch": lambda m, p, sae, **on: ml.patch(m, p, p.with_elo(1000), sae, **on),
+    "patch_ratings": lambda m, p, sae, **on: ml.patch_ratings(m, p, **on),
+    "path_patch": lambda m, p, sae, **on: ml.path_patch(m, p, p.with_elo(1000), "mlp", **on),
+    "ablate": lambda m, p, sae, **on: ml.ablate(m, p, "z", metric=ml.metrics.kl(), **on),
+    "resample": lambda m, p, sae, **on: ml.ablate(m, p, "z", how="resample", **on),
+    "skill_sweep": lambda m, p, sae, **on: ml.skill_sweep(m, p, **on).prob(),
+    "rating_grid": lambda m, p, sae, **on: ml.rating_grid(
+        m, p, ml.metrics.move_prob(p.played), elos=[1000, 2000], **on
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SWEEPS)
+def test_a_sweep_is_the_same_on_a_cluster(cluster, model, many, sae, name, monkeypatch):
+    model.batch_size, sent, send = 4, [], cluster.map
+
+    def noting(_, work, *job):
+        def on_a_worker(*piece):
+            # The code that is sent has the tests' checks of shapes, which look for their hook.
+            with jaxtyping.install_import_hook([], None):
+                return work(*piece)
+
+        sent.append(job)
+        return send(on_a_worker, *job)
+
+    monkeypatch.setattr(ml.Cluster, "map", noting)
+    with model.hooks([ml.edits.scale("embed", 0.5)]):
+        alone = SWEEPS[name](model, many[:700:14], sae)
+        spread = SWEEPS[name](model, many[:700:14], sae, cluster=cluster)
+    assert len(sent) == 1
+    assert spread.data.coords.equals(alone.data.coords)
+    close(spread.values, alone.values)
+
+
+def test_a_sweep_refuses_a_cluster_for_a_plain_function(cluster, model, positions):
+    with pytest.raises(ValueError, match="per_position"):
+        ml.ablate(model, positions, metric=lambda out: out.value, cluster=cluster)
+    with model.hooks([("embed", lambda x, hook: x)]), pytest.raises(ValueError, match="edits"):
+        ml.skill_sweep(model, positions, cluster=cluster)
 
 
 def test_it_is_private_and_can_be_joined_by_address(cluster, tmp_path):

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from maialens.analysis.grid import Grid, Groups, Over, Where
 from maialens.analysis.sweeps import Model, Scores, score_cells, tabulate
+from maialens.cluster import Cluster
 from maialens.hooks import edits
 from maialens.hooks.contract import Batch, Inputs
 from maialens.hooks.direction import Direction
@@ -22,8 +23,8 @@ from maialens.measure.recording import recorded
 from maialens.measure.result import Result
 
 How = Literal["zero", "mean", "resample"]
-StandIns = Callable[[Runs, Point], Tensor | Each | None]
-"""Gives what takes an activation's place in a chunk, where `None` is zero."""
+StandIns = Callable[[Runs], Callable[[Point], Tensor | Each | None]]
+"""For a chunk, gives what takes each activation's place, where `None` is zero."""
 
 
 @recorded
@@ -39,6 +40,7 @@ def ablate(
     hold_rating: bool = True,
     seed: int = 0,
     groups: Groups = None,
+    cluster: Cluster | None = None,
 ) -> Result:
     """Ablate one head, square or other unit at a time, or the component along a direction.
 
@@ -55,6 +57,7 @@ def ablate(
             the board is ablated.
         seed: The seed for resampling.
         groups: Ablate these sets of cells instead, each all at once.
+        cluster: A cluster from `ray_cluster`, over whose workers the positions are spread.
 
     Returns:
         The metric, with the same axes as from `patch`. Its `.change()` gives the effects.
@@ -62,7 +65,7 @@ def ablate(
     >>> ablate(model, positions, "z", how="zero").change().axes
     ('layer', 'head')
     """
-    batch, call = model.to_tokens(positions), model.new_call()
+    batch, call = model.to_tokens(positions), model.new_call().on(cluster)
     direction = hook if isinstance(hook, Direction) else None
     if direction:
         hook, over = call.point(direction.hook_name).name, over or ()
@@ -75,7 +78,7 @@ def ablate(
         score = metric.bind(runs.clean)
         if how == "zero" and groups is None and _is_of_features(grid):
             return _zeroing_active_features(runs, grid, score)
-        stand_in = lru_cache(2)(lambda point: stand_ins(runs, point))
+        stand_in = lru_cache(2)(stand_ins(runs))
 
         def edit(point: Point, index: dict[str, Index]) -> Edit:
             value = stand_in(point)
@@ -116,7 +119,7 @@ def _stand_ins(
     if how not in ("zero", "mean", "resample"):
         raise ValueError(f"how={how!r} is not 'zero', 'mean' or 'resample'.")
     if how == "zero":
-        return lambda runs, point: None
+        return lambda runs: lambda point: None
     if pool.is_padded or pool.n_tokens != batch.n_tokens:
         raise ValueError(
             "These inputs differ in length, so padding would stand in for activations. Cut them "
@@ -133,20 +136,24 @@ def _stand_ins(
         means = {
             p: (total / len(pool)).to(model.dtype).to(model.device) for p, total in sums.items()
         }
-        return lambda runs, point: means[point]
+        return lambda runs: means.get
 
     donors = pool[_from_other_games(batch.game, pool.game, seed)]
     if hold_rating and model.takes_ratings:
         donors = model.to_tokens(donors, batch.positions.elo, batch.positions.opponent_elo)
-    donor_runs = lru_cache(1)(lambda runs: runs.of(donors))
-    return lambda runs, point: Each(donor_runs(runs).to_patch(point))
+
+    def from_donors(runs: Runs) -> Callable[[Point], Each]:
+        theirs = runs.of(donors)
+        return lambda point: Each(theirs.to_patch(point))
+
+    return from_donors
 
 
 def _require_other_ratings(grid: Grid, batch: Batch, stand_ins: StandIns) -> None:
     for point in (point for point in grid.points if point.ratings_only):
 
         def is_same(runs: Runs, point: Point = point) -> bool:
-            value: Any = stand_ins(runs, point)
+            value: Any = stand_ins(runs)(point)
             value = value.values if isinstance(value, Each) else value
             return value is not None and torch.allclose(runs.to_patch(point), value, atol=1e-5)
 

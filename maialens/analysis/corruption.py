@@ -29,7 +29,7 @@ def corrupt(
     below: float = 0.1,
     kinds: Sequence[Kind] = ("remove", "move", "add"),
 ) -> Positions:
-    """Find for each position the least change of one piece that takes away a move's point.
+    """Find for each position the smallest one-piece change after which the model drops a move.
 
     The move stays legal, and its own piece stays where it is. The model is the judge, so the pairs
     are picked for the gap that it shows: score a patch as a share of that gap.

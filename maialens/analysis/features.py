@@ -154,7 +154,7 @@ def matching_concepts(
     positions: Positions,
     concepts: Concepts | None = None,
 ) -> Result:
-    """Score how well one unit tells each of some concepts.
+    """Score how well one unit detects each of some concepts.
 
     Args:
         model: The model.

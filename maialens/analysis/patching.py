@@ -11,6 +11,7 @@ from maialens.analysis.grid import Grid, Groups, Over, Where
 from maialens.analysis.ratings import rated_batch
 from maialens.analysis.sweeps import Model, Scores, score_cells, tabulate
 from maialens.board.ratings import Ratings
+from maialens.cluster import Cluster
 from maialens.hooks import edits
 from maialens.hooks.call import Call
 from maialens.hooks.contract import Batch, Inputs, Output
@@ -104,6 +105,7 @@ def patch(
     *,
     direction: PatchDirection = "denoise",
     groups: Groups = None,
+    cluster: Cluster | None = None,
 ) -> Result:
     """Patch activations between pairs of positions, one head, square or other unit at a time.
 
@@ -122,6 +124,7 @@ def patch(
             it is taken over the moves that are legal on both boards.
         direction: `"denoise"` patches from clean into corrupt, and `"noise"` the other way.
         groups: Patch these sets of cells instead, each all at once: `{"top": result.top(3)}`.
+        cluster: A cluster from `ray_cluster`, over whose workers the positions are spread.
 
     Returns:
         The metric by `layer`, `block` or `hook` where there are several, and by the axes of
@@ -131,7 +134,7 @@ def patch(
     ('layer', 'token')
     """
     pair = Pair(model.to_tokens(clean), model.to_tokens(corrupt), direction)
-    return pair.patch(Grid(model.new_call(), pair.clean, hook, over, groups), metric)
+    return pair.patch(Grid(model.new_call().on(cluster), pair.clean, hook, over, groups), metric)
 
 
 @recorded
@@ -146,6 +149,7 @@ def patch_ratings(
     corrupt_elo: Ratings = 1000,
     direction: PatchDirection = "denoise",
     groups: Groups = None,
+    cluster: Cluster | None = None,
 ) -> Result:
     """Patch between the same boards at two ratings, to find what carries the difference.
 
@@ -162,6 +166,7 @@ def patch_ratings(
         corrupt_elo: The rating of both players in the corrupt run.
         direction: `"denoise"` patches from clean into corrupt, and `"noise"` the other way.
         groups: Patch these sets of cells instead, each all at once.
+        cluster: A cluster from `ray_cluster`, over whose workers the positions are spread.
 
     Returns:
         The metric, with the same axes as from `patch`.
@@ -172,4 +177,4 @@ def patch_ratings(
     clean = rated_batch(model, positions, clean_elo)
     pair = Pair(clean, rated_batch(model, clean, corrupt_elo), direction, True)
     hook = model.rating_carriers if hook is None else hook
-    return pair.patch(Grid(model.new_call(), clean, hook, over, groups), metric)
+    return pair.patch(Grid(model.new_call().on(cluster), clean, hook, over, groups), metric)

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from maialens.analysis.patching import Pair, PatchDirection
 from maialens.analysis.sweeps import Model, Scores, score_cells
+from maialens.cluster import Cluster
 from maialens.hooks import edits
 from maialens.hooks.call import Call
 from maialens.hooks.contract import Inputs
@@ -44,6 +45,7 @@ def path_patch(
     features: Sequence[int | str] | None = None,
     direction: PatchDirection = "denoise",
     through_mlps: bool = False,
+    cluster: Cluster | None = None,
 ) -> Result:
     """Patch the path from each head to the output, to later heads or MLPs, or to features.
 
@@ -58,6 +60,7 @@ def path_patch(
         direction: `"denoise"` patches from clean into corrupt, and `"noise"` the other way.
         through_mlps: Count paths by way of MLPs too, as Wang et al. do. By default MLPs are held
             as they were.
+        cluster: A cluster from `ray_cluster`, over whose workers the positions are spread.
 
     Returns:
         The metric by the sender's `layer` and `head`, and by the receiver's `to_layer`, `to_head`
@@ -66,7 +69,10 @@ def path_patch(
     >>> path_patch(model, positions[:2].with_elo(2000), positions[:2].with_elo(1000)).axes
     ('layer', 'head')
     """
-    call, pair = model.new_call(), Pair(model.to_tokens(clean), model.to_tokens(corrupt), direction)
+    call, pair = (
+        model.new_call().on(cluster),
+        Pair(model.to_tokens(clean), model.to_tokens(corrupt), direction),
+    )
     layers = range(max(1, model.cfg.n_layers))
     held_kinds = ["z"] if through_mlps else ["z", "mlp_out"]
     held_points = call.select([(kind, layer) for kind in held_kinds for layer in layers])

@@ -21,6 +21,7 @@ from maialens.analysis.ratings import (
 )
 from maialens.analysis.sweeps import Model, Scores, score_cells, tabulate
 from maialens.board.ratings import LEVEL_ELOS
+from maialens.cluster import Cluster
 from maialens.display import Figure, figure_of, html_of
 from maialens.files import PathLike
 from maialens.hooks import edits
@@ -168,6 +169,7 @@ def skill_sweep(
     levels: Iterable[int] | None = None,
     *,
     elos: Iterable[int] | None = None,
+    cluster: Cluster | None = None,
 ) -> SkillSweep:
     """Run boards with both players at each rating level. What no rating reaches runs only once.
 
@@ -176,6 +178,7 @@ def skill_sweep(
         positions: The boards. Their own ratings are not used.
         levels: Levels from 0 (below 1100) to 10 (2000 and up). By default all 11.
         elos: Ratings to use instead, for a model such as Maia-3 that tells them all apart.
+        cluster: A cluster from `ray_cluster`, over whose workers the positions are spread.
 
     Returns:
         The outputs, by level or by rating.
@@ -191,7 +194,7 @@ def skill_sweep(
         outputs = outputs_at(runs, ((elo, elo) for elo in ratings.values()))
         return dict(zip(ratings, outputs, strict=True))
 
-    return SkillSweep(by_chunk(model.new_call(), batch, work), axis)
+    return SkillSweep(by_chunk(model.new_call().on(cluster), batch, work), axis)
 
 
 def transition_points(right: Result) -> Result:
@@ -220,7 +223,12 @@ def transition_points(right: Result) -> Result:
 
 @recorded
 def rating_grid(
-    model: Model, positions: Inputs, metric: MetricLike = None, *, elos: Iterable[int] | None = None
+    model: Model,
+    positions: Inputs,
+    metric: MetricLike = None,
+    *,
+    elos: Iterable[int] | None = None,
+    cluster: Cluster | None = None,
 ) -> Result:
     """Score the model for all 11 x 11 pairs of the mover's level and the opponent's.
 
@@ -230,6 +238,7 @@ def rating_grid(
         metric: What to measure. By default, the log-odds of the top move with both players at the
             highest rating.
         elos: Ratings to pair instead of the levels.
+        cluster: A cluster from `ray_cluster`, over whose workers the positions are spread.
 
     Returns:
         The metric by `level` and `opponent_level`, or by `elo` and `opponent_elo`.
@@ -245,7 +254,11 @@ def rating_grid(
 
     batch = rated_batch(model, positions, max(ratings.values()))
     return tabulate(
-        model.new_call(), batch, metric, {axis: ratings, f"opponent_{axis}": ratings}, work
+        model.new_call().on(cluster),
+        batch,
+        metric,
+        {axis: ratings, f"opponent_{axis}": ratings},
+        work,
     )
 
 

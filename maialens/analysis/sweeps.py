@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from maialens.analysis.ratings import at_elo, rated_batch, rating_axis
+from maialens.cluster import Cluster
 from maialens.hooks.call import Call
 from maialens.hooks.contract import Batch, Inputs
 from maialens.hooks.edits import Each, Edit, Edits, as_list, reaches
@@ -42,6 +43,7 @@ def sweep(
     *,
     levels: Iterable[int] | None = None,
     elos: Iterable[int] | None = None,
+    cluster: Cluster | None = None,
 ) -> Result:
     """Score the model under an edit for every cell of a grid.
 
@@ -57,6 +59,7 @@ def sweep(
         levels: Repeat the grid with both players at each of these rating levels. A metric without
             moves of its own is then about the highest level's top move.
         elos: Repeat it at these ratings instead.
+        cluster: A cluster from `ray_cluster`, over whose workers the positions are spread.
 
     Returns:
         The metric along the axes of `over`, after `level` or `elo` if those are given. Its
@@ -74,7 +77,7 @@ def sweep(
     if empty := [name for name, labels in axes.items() if not labels]:
         raise ValueError(f"The axis {empty[0]!r} is empty: there is nothing to run.")
     if axis in axes:
-        raise ValueError(f"The grid has an axis {axis!r} already. Call it otherwise.")
+        raise ValueError(f"The grid has an axis {axis!r} already. Give yours another name.")
     batch = rated_batch(model, positions) if ratings else model.to_tokens(positions)
 
     def work(cells: list[list[Edit]], runs: Runs, metric: Metric) -> Scores:
@@ -93,7 +96,7 @@ def sweep(
     cells = (
         as_list(edit(**dict(zip(axes, cell, strict=True)))) for cell in product(*axes.values())
     )
-    call = model.new_call()
+    call = model.new_call().on(cluster)
     lots = [score_chunks(call, batch, metric, partial(work, lot)) for lot in _in_lots(cells)]
     scores = lots[0] | {"values": torch.cat([lot["values"] for lot in lots], dim=-1)}
     return as_result(scores, batch, metric, ({axis: list(ratings)} if ratings else {}) | axes)

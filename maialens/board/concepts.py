@@ -10,8 +10,8 @@ with Black to move, `e4` is the real board's e5, and `mine` is Black.
 | `threatened_e4` | my piece there has more attackers than defenders, by plain count |
 | `threatening_e4` | the opponent's piece there has more attackers than defenders |
 | `king_in_danger_mine`, ... | five or more squares beside that king are attacked |
-| `has_knight_fork_mine`, ... | an unpinned pawn, knight, bishop or rook attacks two greater pieces
-| | `rook_pinned_opponent`, ... | such a piece of that side is pinned to its king |
+| `has_knight_fork_mine`, ... | an unpinned piece of that type attacks two more valuable ones |
+| `rook_pinned_opponent`, ... | such a piece of that side is pinned to its king |
 | `no_longer_attacked_e4` | it is threatened, and after the move that square is not |
 | `SQUARE_CONCEPTS` | these hold or fail on each square; see `maialens.board.square_concepts` |
 """

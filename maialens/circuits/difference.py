@@ -66,14 +66,14 @@ class Split(Result):
         """
         wanted = self._units if labels is None else list(labels)
         if unknown := set(wanted) - set(self._units):
-            raise ValueError(f"{unknown.pop()!r} is no {self.axes[0]} that could be patched.")
+            raise ValueError(f"{unknown.pop()!r} cannot be patched, as it is not a {self.axes[0]}.")
         return self._intervene(wanted)
 
     def verify(self, k: int = 10) -> pd.DataFrame:
         """Set the largest parts beside their real effects, as `patched` measures them.
 
         Args:
-            k: How many parts to check. Cells that are no unit, such as `"error"`, are passed over.
+            k: How many parts to check. Those that cannot be patched, like `"error"`, are skipped.
 
         Returns:
             A row for each, with its `share`, and the `real` effect with its interval.
@@ -133,7 +133,10 @@ class Explanation:
             )
         saes = listed(dictionaries)
         if bool(saes) != (unit == "feature") or (unit == "head" and half not in (None, "change")):
-            raise ValueError("Features need dictionaries; heads take neither those nor a half.")
+            raise ValueError(
+                "by('feature') needs SAEs or transcoders, and no other split takes them. "
+                "by('head') takes no half= either."
+            )
         if half in HALVES and not attention_layers(self._call):
             raise ValueError(f"{self._call.model.name} has no heads. Use half='change'.")
         if unit == "head":
@@ -207,7 +210,10 @@ class Explanation:
         changes = call.order(splices[-1].reads) >= first_change
         half = half or ("change" if changes else "writes")
         if half == "change" and not changes:
-            raise ValueError(f"Nothing changes at {splices[-1].reads.name}. Use another half.")
+            raise ValueError(
+                f"The two runs do not differ at {splices[-1].reads.name}, so its features have no "
+                "change to split. Pass half='looks_for' or half='writes'."
+            )
         if half == "change":
             shares, more = self._shares(lambda s: s.by_changed_features(splices)), ["other"]
         elif call.order(splices[0].writes) > call.order(layers[-1].hook_q):

@@ -242,8 +242,8 @@ def checked_transcoders(call: Call, transcoders: SAE | Sequence[SAE]) -> list[Sp
         ):
             raise ValueError(
                 "A graph needs transcoders that read each token (pooled=False) and write an MLP's "
-                f"hook_mlp_out, at most one for each. That at {splice.writes.name} is not such a "
-                "one."
+                f"hook_mlp_out, at most one for each. The one at {splice.writes.name} does "
+                "not qualify."
             )
     return splices
 

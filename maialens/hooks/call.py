@@ -10,13 +10,14 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from maialens.cluster import Cluster
 from maialens.hooks import names
 from maialens.hooks.contract import Batch, join
 from maialens.hooks.edits import Edit
@@ -42,12 +43,17 @@ class Call:
     """The model's. Hashing the weights is slow, so it is done once, and only if need be."""
     watch: tuple[Point, Callable[[Tensor, Batch], Tensor]] | None = None
     """A hook point, and what to make of its activation for the output's `watched`."""
+    cluster: Cluster | None = None
+    """Where an analysis runs its chunks of positions, if not in this process."""
 
     @classmethod
     def of(cls, model: StagedModel[Any, Any], splices: Sequence[Splice]) -> Self:
         points = _with_points_of(model, splices)
         hooks = tuple((point, fn) for point in points.values() for fn in point.own_hooks)
-        return cls(model, points, tuple(splices), hooks, cache(lambda: model.fingerprint))
+        return cls(model, points, tuple(splices), hooks, _Fingerprint(model))
+
+    def on(self, cluster: Cluster | None) -> Self:
+        return replace(self, cluster=cluster)
 
     def point(self, name: HookName) -> Point:
         if isinstance(name, str) and name in self.points:
@@ -271,6 +277,16 @@ class Call:
     @cached_property
     def _order(self) -> dict[str, int]:
         return {name: index for index, name in enumerate(self.points)}
+
+
+@dataclass
+class _Fingerprint:
+    model: StagedModel[Any, Any]
+    known: str = ""
+
+    def __call__(self) -> str:
+        self.known = self.known or self.model.fingerprint
+        return self.known
 
 
 def _note(seen: list[Tensor], activation: Tensor, _: Point) -> Tensor:

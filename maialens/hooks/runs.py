@@ -20,6 +20,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from maialens.cluster import Cluster
 from maialens.hooks.call import Call
 from maialens.hooks.contract import Batch, Joinable, Joiner, join
 from maialens.hooks.edits import Edit, Edits, as_list
@@ -27,6 +28,8 @@ from maialens.hooks.forward_pass import CleanProducts
 from maialens.hooks.point import Point
 from maialens.hooks.saes import SAE
 from maialens.progress import progress_bar
+
+_TASKS_PER_WORKER = 4
 
 
 class Runs:
@@ -244,7 +247,33 @@ def by_chunk(
                 error.add_note(f"Positions in this message count from position {runs.rows.start}.")
             raise
 
-    return join(map(piece, each_chunk(call, batch, whole)), len(batch))
+    if call.cluster is None:
+        return join(map(piece, each_chunk(call, batch, whole)), len(batch))
+    if whole or call.needs_whole_batch:
+        raise ValueError(
+            "A plain function, as a metric or as a hook, is given all the positions at once, so "
+            "they cannot be spread over a cluster. Use metrics.per_position, and edits."
+        )
+    return join(_on_cluster(call.cluster, call, batch, piece), len(batch))
+
+
+def _on_cluster(
+    cluster: Cluster, call: Call, batch: Batch, work: Callable[[Runs], Joinable]
+) -> Iterator[Joinable]:
+    """A task has several chunks, since each task unpacks the model and all the positions."""
+    chunks = [rows for _, rows in call.chunks(batch)]
+    size = -(-len(chunks) // (_TASKS_PER_WORKER * cluster.n_workers))
+
+    @torch.no_grad()
+    def task(_: None, own: list[slice]) -> list[Joinable]:
+        n_rows = len(batch)
+        return [work(Runs(call.for_rows(rows, n_rows), batch[rows], rows, n_rows)) for rows in own]
+
+    tasks = (chunks[start : start + size] for start in range(0, len(chunks), size))
+    with progress_bar("Running", len(chunks), "chunk") as bar:
+        for pieces in cluster.map(task, None, tasks):
+            yield from pieces
+            bar.update(len(pieces))
 
 
 class Watcher:

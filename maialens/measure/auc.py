@@ -30,7 +30,7 @@ def has_enough(
 def roc_auc(
     features: ArrayLike, labels: ArrayLike, min_examples: int = MIN_EXAMPLES
 ) -> Float[np.ndarray, "n_features concept"]:
-    """Score how well each feature tells each concept, as scikit-learn's `roc_auc_score` does.
+    """Score how well each feature detects each concept, as scikit-learn's `roc_auc_score` does.
 
     Args:
         features: The features' activations, as [position, feature].
@@ -84,7 +84,7 @@ def cc_auc(features: ArrayLike, labels: ArrayLike, min_examples: int = MIN_EXAMP
         min_examples: The fewest positives, and negatives, with which a concept counts.
 
     Returns:
-        The mean. Features are chosen on the positions that score them, so it flatters a little;
+        The mean. Features are chosen on the positions that score them, so it is a little high;
         `best_features` and `auc_result` give a held-out score.
 
     >>> cc_auc([[0, 1], [1, 0]], [True, False], min_examples=1)

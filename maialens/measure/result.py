@@ -93,7 +93,9 @@ class Result:
         """
         grid = {axis: index_of(axis, labels) for axis, labels in (axes or {}).items()}
         if reserved := grid.keys() & _RESERVED:
-            raise ValueError(f"A result has its own {reserved.pop()!r}. Call the axis otherwise.")
+            raise ValueError(
+                f"A result has its own {reserved.pop()!r}. Give the axis another name."
+            )
         dims, given = ("position", *grid), as_array(values)
         coords: dict[str, Any] = grid | {"position": np.arange(len(game))}
         on_board = any(map(regrouping.are_squares, grid.values()))
@@ -261,7 +263,7 @@ class Result:
         data = self.data
         for axis, given in reversed(labels.items()):
             if axis in _RESERVED or axis in data.coords:
-                raise ValueError(f"This result has its own {axis!r}. Call the groups otherwise.")
+                raise ValueError(f"This result has its own {axis!r}. Give the groups another name.")
             flags = regrouping.membership(axis, given, data.sizes["position"])
             data = data.where(flags).transpose("position", axis, ...)
         return self._with(data)

@@ -69,10 +69,10 @@ def across_repeats(repeats: Sequence[Any], shares: Collection[str] | bool = ()) 
     Args:
         repeats: The experiment's numbers from each seed, alike in their structure.
         shares: The keys under which estimates lie between 0 and 1, so that their intervals must
-            too. `True` stands for all. Paired differences are never such.
+            too. `True` stands for all. It never applies to paired differences.
 
     Returns:
-        Numbers of that structure. Whatever is no estimate is that of the first repeat.
+        Numbers of that structure. Entries that are not estimates come from the first repeat.
 
     >>> merged = across_repeats([{"mean": x, "low": x - 1, "high": x + 1} for x in (0, 2, 4)])
     >>> [round(float(merged[key]), 2) for key in ("low", "mean", "high")]

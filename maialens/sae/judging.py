@@ -40,7 +40,7 @@ def board_scores(
     *,
     seed: int = 0,
 ) -> Result:
-    """Score how well an SAE's features hold the board, by the measures of Karvonen et al. (2024).
+    """Score how well the board can be read from an SAE's features, as Karvonen et al. (2024) do.
 
     *Coverage* is the F1 of each concept's best single feature, averaged over the concepts.
     *Reconstruction* is the F1 of the whole board, as read from all features that are at least 95%
