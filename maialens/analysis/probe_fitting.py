@@ -98,15 +98,24 @@ def fit_probe(
         raise ValueError("The activations hold NaN or infinity. Check hooks and weights.")
     network = _untrained(x.shape[1], y.shape[1], n_classes, cfg).to(x.device)
     first, rest = network[0], network[1:]
-    whitening = None
+    variables = None
     if not (cfg.hidden or cfg.batch_size):
+        variables = _Preconditioner(first, x, mean, spread, cfg.C)
         nn.init.zeros_(first.weight)
-        whitening = _whitening(x, mean, spread, cfg.C)
+        first.bias.data = _base_rate_logits(y, n_classes)
 
     def raw_layer() -> tuple[Tensor, Tensor]:
         """The first layer's weight and bias, for raw activations."""
-        weight = (first.weight if whitening is None else first.weight @ whitening) / spread
-        return weight, first.bias - weight @ mean
+        weight, bias = variables.layer() if variables else (first.weight, first.bias)
+        return weight / spread, bias - (weight / spread) @ mean
+
+    @torch.no_grad()
+    def rescaled() -> bool:
+        if variables:
+            logits = rest(F.linear(x, *raw_layer()))
+            p = (logits.softmax(1) if n_classes else logits.sigmoid()).flatten(1)
+            variables.fit((p * (1 - p)).mean(0) + 1 / len(x))
+        return variables is not None
 
     @torch.enable_grad()
     def loss(rows: Tensor | slice = slice(None)) -> Tensor:
@@ -122,9 +131,11 @@ def fit_probe(
         (total := misfit / len(logits) + penalty / len(x)).backward()
         return total.detach()
 
-    if not (
-        _by_adam(network, loss, len(x), cfg) if cfg.batch_size else _by_lbfgs(network, loss, cfg)
-    ):
+    if cfg.batch_size:
+        has_converged = _by_adam(network, loss, len(x), cfg)
+    else:
+        has_converged = _by_lbfgs(network, loss, rescaled, cfg)
+    if not has_converged:
         warnings.warn(
             "The probe was still learning when it was stopped, so it understates what can be "
             "read. Raise ProbeTraining's max_iterations.",
@@ -156,28 +167,52 @@ def _untrained(width: int, n_concepts: int, n_classes: int | None, cfg: ProbeTra
     return nn.Sequential(first, *rest, *by_class)
 
 
-def _whitening(
-    x: Float[Tensor, "row width"], mean: Float[Tensor, " width"], spread: Tensor, C: float
-) -> Float[Tensor, "width width"] | None:
-    """A change of variables under which the loss curves about equally in all directions. It leaves
-    the best probe as it is, and L-BFGS reaches it several times sooner."""
-    if x.shape[1] > _WIDEST_TO_WHITEN:
-        return None
-    scaled = ((part - mean) / spread for part in x.split(_ROWS_AT_ONCE))
-    covariance = sum((part.T @ part).cpu().double() for part in scaled) / len(x)
-    variances, axes = torch.linalg.eigh(covariance)
-    # The logistic loss curves by p(1 - p), which is seldom much above 0.05 once it fits well.
-    curvatures = 0.05 * variances.clamp(min=0) + 1 / (C * len(x))
-    return (axes / curvatures.sqrt()).T.float().to(x.device)
+def _base_rate_logits(y: Tensor, n_classes: int | None) -> Float[Tensor, " logit"]:
+    if not n_classes:
+        return ((y.sum(0) + 0.5) / (len(y) + 1)).logit()
+    return (torch.cat([(y == label).sum(0) for label in range(n_classes)]) + 0.5).log()
 
 
-def _by_lbfgs(network: nn.Module, loss: Callable[[], Tensor], cfg: ProbeTraining) -> bool:
+class _Preconditioner:
+    """A change of a linear probe's variables, under which the loss curves about equally in all
+    directions. It leaves the best probe as it is, and L-BFGS reaches it many times sooner."""
+
+    def __init__(self, layer: nn.Linear, x: Tensor, mean: Tensor, spread: Tensor, C: float) -> None:
+        self._layer, self._penalty, self._axes = layer, 1 / (C * len(x)), None
+        self._of_weight = self._of_bias = x.new_ones(())
+        self._variances = x.var(0) / spread**2
+        if x.shape[1] <= _WIDEST_TO_WHITEN:
+            scaled = ((part - mean) / spread for part in x.split(_ROWS_AT_ONCE))
+            covariance = sum((part.T @ part).cpu().double() for part in scaled) / len(x)
+            variances, axes = (t.float().to(x.device) for t in torch.linalg.eigh(covariance))
+            self._variances, self._axes = variances.clamp(min=0), axes
+
+    def layer(self) -> tuple[Float[Tensor, "logit width"], Float[Tensor, " logit"]]:
+        """The weight and bias that the variables stand for."""
+        weight = self._layer.weight * self._of_weight
+        weight = weight if self._axes is None else weight @ self._axes.T
+        return weight, self._layer.bias * self._of_bias
+
+    def fit(self, curvatures: Float[Tensor, " logit"]) -> None:
+        """Change the variables to suit how much the loss now curves in each logit, which for a rare
+        or an easy concept is very little."""
+        of_weight = (curvatures[:, None] * self._variances + self._penalty).rsqrt()
+        self._layer.weight.mul_(self._of_weight / of_weight)
+        self._layer.bias.mul_(self._of_bias / curvatures.rsqrt())
+        self._of_weight, self._of_bias = of_weight, curvatures.rsqrt()
+
+
+def _by_lbfgs(
+    network: nn.Module, loss: Callable[[], Tensor], rescaled: Callable[[], bool], cfg: ProbeTraining
+) -> bool:
     """Whether it converged, which is when a whole round has all but stopped lowering the loss."""
     left, tolerance = cfg.max_iterations or _MOST_ITERATIONS, 1e-3 if cfg.hidden else 1e-5
     optimizer = torch.optim.LBFGS(
         network.parameters(), history_size=10, line_search_fn="strong_wolfe"
     )
     while left > 0:
+        if rescaled():
+            optimizer.state.clear()
         size = min(left, _ITERATIONS_IN_A_ROUND)
         optimizer.param_groups[0].update(max_iter=size, max_eval=25 * size)
         before, left = optimizer.step(loss), left - size

@@ -25,7 +25,7 @@ training examples; questions to the `engine`."""
 
 # How the search went for mini on Lichess games.
 _SEARCHED_PER_CASE, _THREATENED_SHARE, _CANDIDATE_SHARE = 350, 0.35, 0.025
-_PROBE_PASSES = 500
+_PROBE_PASSES = 150
 """About how many passes over its examples the probe takes to converge, for mini."""
 _N_TIMED = 128
 
