@@ -103,7 +103,8 @@ def render(root: Path) -> None:
 
 def notebook_of(markdown: str) -> NotebookNode:
     """A tutorial as a notebook, whose links lead to the built pages."""
-    notebook = jupytext.reads(re.sub(r"(\]\([\w./-]+)\.md\b", r"\1.html", markdown), "md")
+    linked = re.sub(r"(\]\([\w./-]+)\.md\b", r"\1.html", markdown)
+    notebook = jupytext.reads(linked, "md:markdown")
     notebook.metadata = NotebookNode(kernelspec=KERNEL)
     return notebook
 
