@@ -75,6 +75,7 @@ def fit_detectors(
     best_feature: Int[np.ndarray, " concept"],
     probe: nn.Module,
     untrained: Autoencoders,
+    untrained_vectors: Callable[[ml.Positions], Tensor],
 ) -> Callable[[Examples], Scores]:
     """Pick the baselines that the best features are compared with.
 
@@ -83,6 +84,7 @@ def fit_detectors(
         best_feature: Each concept's best feature on those.
         probe: A linear probe that was fitted to those.
         untrained: The SAE of a model with random weights.
+        untrained_vectors: A function that gives what that SAE reads in some positions.
 
     Returns:
         A function that scores examples by the best `feature`, the best raw `dimension` of the
@@ -99,7 +101,7 @@ def fit_detectors(
     untrained_feature = ml.best_features(features, training.labels)
 
     def score(examples: Examples) -> Scores:
-        features = ml.feature_activations(untrained.model, sae, examples.positions).cpu()
+        features = ml.position_features(sae, untrained_vectors(examples.positions)).cpu()
         return {
             "feature": examples.features[:, best_feature],
             "dimension": examples.vectors[:, dimension] * sign,

@@ -74,7 +74,7 @@ def work_left(study: Study, names: Collection[str], afresh: bool = False) -> Wor
         train(study.folder, hooks if "training" in wanted else hooks[-1:] * bool(steers or reads))
     if reads:
         train(study.folder / "untrained", hooks[-1:])
-        run(2 * n_saes * (settings.n_held_out + ("squares" in wanted) * 40 * settings.n_per_square))
+        run(2 * (settings.n_held_out + ("squares" in wanted) * 40 * settings.n_per_square))
     if reads or wanted & {"controls", "side_effects"}:
         n_examples = settings.n_sae_positions * (1 - VALIDATION_SHARE)
         work["probe"] += int(min(n_examples, settings.n_choosing_positions)) * _PROBE_PASSES

@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 from sae_lens import SAE
-from torch import nn
+from torch import Tensor, nn
 
 import maialens as ml
 from maialens.paper import protocols
@@ -98,13 +98,31 @@ class Study(CommonStudy):
         untrained = replace(
             self.autoencoders, model=model, hooks=hooks, folder=self.folder / model.name
         )
-        return fit_detectors(self.training_examples, self.best_feature, self.probe, untrained)
+        examples, vectors = self.training_examples, self._untrained_vectors
+        return fit_detectors(examples, self.best_feature, self.probe, untrained, vectors)
+
+    @cached_property
+    def _untrained_vectors(self) -> Callable[[ml.Positions], Tensor]:
+        hook = self.autoencoders.hooks[-1]
+        return cache(lambda positions: ml.collect(self.untrained, positions, hook)[hook].load())
+
+    @cached_property
+    def held_out_examples(self) -> Examples:
+        """The held-out positions of all kinds."""
+        return examples_of(self.model, self.sae, self.samples.held_out)
+
+    @cached_property
+    def threatened(self) -> tuple[Examples, Bool[np.ndarray, "position 64"]]:
+        """Held-out positions with a threat, and the squares for which each was drawn."""
+        positions, drawn_for = self.samples.with_concepts(
+            ml.concepts.THREATENED_CONCEPTS, self.settings.n_per_square
+        )
+        return examples_of(self.model, self.sae, positions), drawn_for
 
     @cached_property
     def held_out_scored(self) -> tuple[Examples, Scores]:
         """The held-out positions of all kinds, and their scores from `detect`."""
-        examples = examples_of(self.model, self.sae, self.samples.held_out)
-        return examples, self.detect(examples)
+        return self.held_out_examples, self.detect(self.held_out_examples)
 
     @cached_property
     def cases(self) -> Split:
@@ -145,9 +163,23 @@ class Repeat(Study):
     search = cached_property(attrgetter("_first.search"))
     cases = cached_property(attrgetter("_first.cases"))
     strength = cached_property(attrgetter("_first.strength"))
+    _untrained_vectors = cached_property(attrgetter("_first._untrained_vectors"))
 
     @cached_property
     def training_examples(self) -> Examples:
         """The first's, with this SAE's features."""
-        examples = self._first.training_examples
+        return self._encoded(self._first.training_examples)
+
+    @cached_property
+    def held_out_examples(self) -> Examples:
+        """The first's, with this SAE's features."""
+        return self._encoded(self._first.held_out_examples)
+
+    @cached_property
+    def threatened(self) -> tuple[Examples, Bool[np.ndarray, "position 64"]]:
+        """The first's, with this SAE's features."""
+        examples, drawn_for = self._first.threatened
+        return self._encoded(examples), drawn_for
+
+    def _encoded(self, examples: Examples) -> Examples:
         return replace(examples, features=ml.position_features(self.sae, examples.vectors).cpu())

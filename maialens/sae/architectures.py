@@ -26,6 +26,10 @@ class PaperSAE(StandardSAE):
 
     penalises_decoder_norm = False
 
+    def process_sae_in(self, sae_in: Tensor) -> Tensor:
+        # SAE-Lens would subtract 0 times the bias, whose gradient costs a sixth of a step.
+        return sae_in
+
     def calculate_aux_loss(
         self, step_input: TrainStepInput, feature_acts: Tensor, hidden_pre: Tensor, sae_out: Tensor
     ) -> dict[str, Tensor]:

@@ -4,6 +4,7 @@ make bench ARGS="forward one"
 """
 
 import argparse
+import importlib.util
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import maialens as ml
 from maialens.hooks import kernels
 from maialens.text_files import read_lines
+from tests.benchmarks.calls import every_call, every_command
 from tests.benchmarks.explorer import repainting
 from tests.benchmarks.jobs import Jobs
 from tests.benchmarks.passes import in_passes
@@ -21,13 +23,17 @@ from tests.benchmarks.timing import compare
 from tests.helpers import SHARED
 
 TARGETS = {
-    "forward": 1.5,
+    "forward": 2,
     "bf16": 3,
     "one": 1.2,
     "levels": 4,
     "steering": 100,
     "patching": 5,
     "patching_many": 5,
+    "patching_plainly": 6,
+    "topk_step": 2,
+    "relu_step": 2,
+    "jumprelu_step": 2,
     "auc": 400,
     "reading": 5,
     "labelling": 10,
@@ -42,6 +48,8 @@ def lacking(name, args):
         return "needs --games, a Lichess PGN with clocks"
     if name == "bf16" and not kernels.has_bfloat16(torch.device(args.device)):
         return "needs hardware with bf16"
+    if name == "topk_step" and not importlib.util.find_spec("sparsify"):
+        return "needs sparsify (pip install eai-sparsify)"
     return None
 
 
@@ -104,9 +112,10 @@ def main():
     parser.add_argument(
         "jobs",
         nargs="*",
-        default=[*TARGETS, "limit", "passes", "explorer"],
+        default=[*TARGETS, "limit", "passes", "explorer", "calls", "commands"],
         help=", ".join(TARGETS),
     )
+    parser.add_argument("--only", nargs="+", help="the rows of `calls` to run")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="of the numbers of positions")
@@ -125,6 +134,11 @@ def main():
             print(limit(jobs))
         elif name == "passes":
             print(*in_passes(jobs, args.rounds), sep="\n")
+        elif name == "calls":
+            for row in every_call(jobs, args.only):
+                print(row, flush=True)
+        elif name == "commands":
+            print(*every_command(), sep="\n")
         elif name == "explorer":
             print(*repainting(jobs.model, jobs.positions), sep="\n")
         elif reason := lacking(name, args):

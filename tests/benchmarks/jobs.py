@@ -3,6 +3,8 @@
 import random
 import tempfile
 from argparse import Namespace
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -23,13 +25,14 @@ from maialens.board.encoding import planes
 from maialens.text_files import read_lines
 from tests.benchmarks.maia3_jobs import Maia3Jobs
 from tests.benchmarks.timing import Job
+from tests.benchmarks.training_jobs import TrainingJobs
 from tests.helpers import close, official_network
 from tests.naive import CONCEPTS, from_the_mover
 
 STRENGTHS = (0.1, 0.2, 0.5, 1, 2, 5, 10)
 
 
-class Jobs(Maia3Jobs):
+class Jobs(Maia3Jobs, TrainingJobs):
     def __init__(self, device, games, scale):
         self.device, self.games, self.scale = device, games, scale
         self.folder = tempfile.TemporaryDirectory()
@@ -161,6 +164,37 @@ class Jobs(Maia3Jobs):
 
     def patching_many(self):
         return self.patching(64)
+
+    def patching_plainly(self):
+        """As one would with torch's own hooks on the official network: a whole pass a head."""
+        clean, cfg = self.some(16).with_elo(2000), self.model.cfg
+        sides = [self.tensors(side) for side in (clean, clean.with_elo(1000))]
+        legal = self.model.to_tokens(clean).legal
+        played = torch.tensor(clean.played, device=self.device)[:, None]
+        outputs = [layer[0].to_out for layer in self.official.transformer.elo_layers]
+
+        def patched(module, source, head):
+            def swap(_, inputs):
+                z, own = inputs[0].clone(), slice(head * cfg.d_head, (head + 1) * cfg.d_head)
+                z[..., own] = source[..., own]
+                return z
+
+            with module.register_forward_pre_hook(swap):
+                logits = self.official(*sides[1])[0]
+            return logits.masked_fill(~legal, -torch.inf).softmax(-1).gather(1, played).mean()
+
+        def baseline():
+            seen = []
+            with ExitStack() as stack:
+                for module in outputs:
+                    stack.enter_context(
+                        module.register_forward_pre_hook(lambda _, x: seen.extend(x))
+                    )
+                self.official(*sides[0])
+            pairs = zip(outputs, seen, strict=True)
+            return [[patched(*pair, head).item() for head in range(cfg.n_heads)] for pair in pairs]
+
+        return replace(self.patching(), baseline=baseline)
 
     def auc(self):
         labels = ml.label_concepts(self.positions[:16_384:2])

@@ -16,54 +16,9 @@ import torch
 import xarray as xr
 
 import maialens as ml
-from maialens import edits
+from tests.benchmarks.calls import CALLS
 
 LIMIT = 500e6
-HEADS, BLOCK = {"head": [0, 1]}, {"block": [0], "square": ["e4", "d5"]}
-
-
-def boost(sae):
-    return lambda amount: ml.add_feature(sae, 434, amount)
-
-
-CALLS = {
-    "model": lambda m, p, sae: m(p),
-    "run_with_hooks": lambda m, p, sae: m.run_with_hooks(
-        p, [edits.zero("cnn.hook_stem", square="e4")]
-    ),
-    "run_with_cache": lambda m, p, sae: m.run_with_cache(
-        p, "pooled", fwd_hooks=[edits.zero(("z", 0))]
-    ),
-    "run_with_saes": lambda m, p, sae: m.run_with_saes(p, sae),
-    "steer": lambda m, p, sae: ml.steer(m, p, boost(sae)(2)),
-    "sweep": lambda m, p, sae: ml.sweep(m, p, boost(sae), {"amount": [1, 2]}, levels=[0, 10]),
-    "ablate": lambda m, p, sae: ml.ablate(m, p, "z", HEADS),
-    "ablate, resampling": lambda m, p, sae: ml.ablate(m, p, "cnn", BLOCK, how="resample"),
-    "patch": lambda m, p, sae: ml.patch(m, p, p.with_elo(1000), sae, {"feature": [434, "error"]}),
-    "patch_ratings": lambda m, p, sae: ml.patch_ratings(m, p, over=HEADS),
-    "path_patch": lambda m, p, sae: ml.path_patch(m, p, p.with_elo(1000)),
-    "attribution_patch": lambda m, p, sae: ml.attribution_patch(m, p, p.with_elo(1000)),
-    "attribution_patch, CNN": lambda m, p, sae: ml.attribution_patch(m, p, p.with_elo(1000), "cnn"),
-    "scorecard": lambda m, p, sae: ml.scorecard(m, sae, p),
-    "logit_lens": lambda m, p, sae: ml.logit_lens(m, p),
-    "logit_attribution": lambda m, p, sae: ml.logit_attribution(m, p, by="head"),
-    "gradient_saliency": lambda m, p, sae: ml.gradient_saliency(m, p),
-    "removal_saliency": lambda m, p, sae: ml.removal_saliency(m, p),
-    "skill_sweep": lambda m, p, sae: ml.skill_sweep(m, p, levels=[0, 10]),
-    "rating_grid": lambda m, p, sae: ml.rating_grid(m, p, elos=[1000, 2000]),
-    "interpolate_skill": lambda m, p, sae: ml.interpolate_skill(m, p, levels=[0.5]),
-    "rating_slopes": lambda m, p, sae: ml.rating_slopes(m, p, sae),
-    "attention_by_source": lambda m, p, sae: ml.attention_by_source(m, p),
-    "plays_like": lambda m, p, sae: ml.plays_like(m, p, boost(sae)(2)),
-    "skill_vector": lambda m, p, sae: ml.skill_vector(m, p),
-    "mean_difference": lambda m, p, sae: ml.mean_difference(m, p, p.white_to_move, "cnn.hook_stem"),
-    "train_probe": lambda m, p, sae: ml.train_probe(m, p, "in_check"),
-    "top_positions": lambda m, p, sae: ml.top_positions(m, sae, p),
-    "promoted_moves": lambda m, p, sae: ml.promoted_moves(m, sae, 434, p),
-    "matching_concepts": lambda m, p, sae: ml.matching_concepts(m, sae, 434, p),
-    "feature_catalogue": lambda m, p, sae: ml.feature_catalogue(m, sae, p),
-    "ablate, a plain function": lambda m, p, sae: ml.ablate(m, p, "z", HEADS, lambda o: o.value),
-}
 
 
 def n_bytes(thing, seen):

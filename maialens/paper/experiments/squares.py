@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Bool
 
 import maialens as ml
-from maialens.paper.concept_detectors import NO_FEATURE, SQUARE_COLUMNS, examples_of
+from maialens.paper.concept_detectors import NO_FEATURE, SQUARE_COLUMNS
 from maialens.paper.study import Study
 from maialens.reports import Numbers, draw_squares, floats, paired, style
 
@@ -19,10 +19,8 @@ N_POSITIVES, N_NEGATIVES = 200, 1000
 
 def run(study: Study) -> Numbers:
     """Returns the held-out AUCs of the squares' features and baselines, by kind of negative."""
-    threatened, drawn_for = study.samples.with_concepts(
-        ml.concepts.THREATENED_CONCEPTS, study.settings.n_per_square
-    )
-    with_threat = examples_of(study.model, study.sae, threatened)
+    with_threat, drawn_for = study.threatened
+    threatened = with_threat.positions
     ordinary, ordinary_scores = study.held_out_scored
     scores = {
         detector: torch.cat([score, ordinary_scores[detector]])[:, SQUARE_COLUMNS]

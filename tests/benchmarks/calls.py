@@ -1,0 +1,181 @@
+"""Every analysis on every model, in forward passes of the same positions; and every command.
+
+A call runs on one position, and on 2,048 or as many as take it a few seconds. Large grids are cut
+to a few cells. The games are people's where they are at hand, and nothing was tuned on them.
+"""
+
+import copy
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import maialens as ml
+from maialens import edits
+from tests.adapters.lc0_networks import random_net, write
+from tests.helpers import SHARED
+
+MOST, FEW, SECONDS = 2048, 32, 2
+GAMES, MAIA1 = SHARED / "chess" / "games-2013.pgn.zst", SHARED / "maia1" / "maia-1500.pb.gz"
+HEADS, BLOCK = {"head": [0, 1]}, {"block": [0], "square": ["e4", "d5"]}
+
+
+def last(model):
+    return model.residual_streams[-1]
+
+
+def halved(model, stream):
+    return edits.scale(model.residual_streams[stream], 0.5)
+
+
+def other(positions):
+    """Something to patch from: another rating, or for Othello the games in another order."""
+    return positions.with_elo(1000) if isinstance(positions, ml.Positions) else positions[::-1]
+
+
+def collected(model, positions):
+    return ml.collect(model, positions, last(model), pooled=isinstance(model, ml.ChessModel))
+
+
+def boost(sae):
+    return lambda amount: ml.add_feature(sae, 3, amount)
+
+
+CALLS = {
+    "model": lambda m, p, sae: m(p),
+    "run_with_hooks": lambda m, p, sae: m.run_with_hooks(p, [halved(m, 0)]),
+    "run_with_cache": lambda m, p, sae: m.run_with_cache(p, last(m), fwd_hooks=[halved(m, 0)]),
+    "run_with_saes": lambda m, p, sae: m.run_with_saes(p, sae),
+    "steer": lambda m, p, sae: ml.steer(m, p, boost(sae)(2)),
+    "sweep": lambda m, p, sae: ml.sweep(m, p, boost(sae), {"amount": [1, 2]}, levels=[0, 10]),
+    "ablate": lambda m, p, sae: ml.ablate(m, p, "z", HEADS),
+    "ablate, every feature": lambda m, p, sae: ml.ablate(m, p, sae, how="zero"),
+    "ablate, resampling": lambda m, p, sae: ml.ablate(m, p, "cnn", BLOCK, how="resample"),
+    "patch": lambda m, p, sae: ml.patch(m, p, other(p), sae, {"feature": [3, "error"]}),
+    "patch_ratings": lambda m, p, sae: ml.patch_ratings(m, p, over=HEADS),
+    "path_patch": lambda m, p, sae: ml.path_patch(m, p, other(p)),
+    "attribution_patch": lambda m, p, sae: ml.attribution_patch(m, p, other(p)),
+    "attribution_patch, CNN": lambda m, p, sae: ml.attribution_patch(m, p, other(p), "cnn"),
+    "scorecard": lambda m, p, sae: ml.scorecard(m, sae, p),
+    "logit_lens": lambda m, p, sae: ml.logit_lens(m, p),
+    "logit_attribution": lambda m, p, sae: ml.logit_attribution(m, p, by="head"),
+    "gradient_saliency": lambda m, p, sae: ml.gradient_saliency(m, p),
+    "removal_saliency": lambda m, p, sae: ml.removal_saliency(m, p),
+    "skill_sweep": lambda m, p, sae: ml.skill_sweep(m, p, levels=[0, 10]),
+    "rating_grid": lambda m, p, sae: ml.rating_grid(m, p, elos=[1000, 2000]),
+    "interpolate_skill": lambda m, p, sae: ml.interpolate_skill(m, p, levels=[0.5]),
+    "rating_slopes": lambda m, p, sae: ml.rating_slopes(m, p, sae),
+    "attention_by_source": lambda m, p, sae: ml.attention_by_source(m, p),
+    "plays_like": lambda m, p, sae: ml.plays_like(m, p, boost(sae)(2)),
+    "skill_vector": lambda m, p, sae: ml.skill_vector(m, p),
+    "mean_difference": lambda m, p, sae: ml.mean_difference(m, p, np.arange(len(p)) % 2 == 0),
+    "train_probe": lambda m, p, sae: ml.train_probe(m, p, "in_check"),
+    "top_positions": lambda m, p, sae: ml.top_positions(m, sae, p),
+    "promoted_moves": lambda m, p, sae: ml.promoted_moves(m, sae, 3, p),
+    "matching_concepts": lambda m, p, sae: ml.matching_concepts(m, sae, 3, p),
+    "feature_catalogue": lambda m, p, sae: ml.feature_catalogue(m, sae, p),
+    "feature_activations": lambda m, p, sae: ml.feature_activations(m, sae, p),
+    "name_features": lambda m, p, sae: ml.name_features(m, copy.deepcopy(sae), p),
+    "board_scores": lambda m, p, sae: ml.board_scores(m, sae, p),
+    "collect": lambda m, p, sae: collected(m, p),
+    "probe_levels": lambda m, p, sae: ml.probe_levels(m, p, "in_check", levels=[0, 10]),
+    "fine_tune": lambda m, p, sae: ml.fine_tune(m, p, steps=10),
+    "corrupt": lambda m, p, sae: ml.corrupt(m, p),
+    "explain_rating": lambda m, p, sae: ml.explain_rating(m, p, p.played).by("head"),
+    "explain_rating, squares": lambda m, p, sae: ml.explain_rating(m, p, p.played).by("square"),
+    "play_match": lambda m, p, sae: ml.play_match(
+        ml.Player(m, 1100), ml.Player(m, 1900), p, max_plies=4
+    ),
+    "label_concepts": lambda m, p, sae: ml.label_concepts(p, ml.concepts.PLAYING_DUMB_CONCEPTS),
+    "top_moves": lambda m, p, sae: m(p).top_moves(),
+    "to_frame": lambda m, p, sae: p.to_frame(),
+    "Result.top": lambda m, p, sae: ml.logit_lens(m, p).top(2),
+    "ablate, a plain function": lambda m, p, sae: ml.ablate(m, p, "z", HEADS, lambda o: o.value),
+}
+
+
+COMMANDS = [
+    "--version",
+    "read {games}",
+    "verify",
+    "collect --positions 1 --out {folder}/one",
+    "collect --positions 4096 --out {folder}/many",
+    "features --positions 4096 --out {folder}/features",
+]
+
+
+def seconds(work):
+    """The least of a few tries, or of one if that is long."""
+    times = []
+    while len(times) < 4 and sum(times) < 0.3:
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+class Subject:
+    """A model with inputs and an SAE, and the times of its forward pass."""
+
+    def __init__(self, model, positions):
+        self.model, self.forward = model, {}
+        self.inputs = positions if isinstance(model, ml.ChessModel) else model.example_inputs(MOST)
+        (stream,) = collected(model, self.inputs[:64]).values()
+        cfg = ml.SAETraining("topk", k=16, steps=5)
+        self.sae = ml.train_sae(stream, cfg, device=model.device, progress=False)
+
+    def seconds(self, name, n):
+        """`None` where the call is refused: it is not for this model, or needs more positions."""
+        try:
+            return seconds(partial(CALLS[name], self.model, self.inputs[:n], self.sae))
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            print(f"{name} on {n} for {self.model.name}: {error!r:.150}", file=sys.stderr)
+            return None
+
+    def passes(self, n, taken):
+        if taken is None:
+            return "-"
+        if n not in self.forward:
+            self.forward[n] = self.seconds("model", n)
+        return f"{taken / self.forward[n]:,.1f}"
+
+    def cell(self, name):
+        one, few = self.seconds(name, 1), self.seconds(name, FEW)
+        # Some calls, such as probes, refuse a few positions and take more.
+        n = next((n for n in (MOST, 512, 128) if n * few <= FEW * SECONDS), FEW) if few else 512
+        many = few if n == FEW else self.seconds(name, n)
+        return f"{self.passes(1, one)} / {self.passes(n, many)} ({n:,})" if one or many else "-"
+
+
+def every_call(jobs, only=()):
+    games = GAMES if GAMES.exists() else ml.bundled_games()
+    positions = ml.Positions.from_file(games, max_positions=8 * MOST, progress=False)[::7]
+    positions = positions[positions.legal_mask().sum(1) > 1][:MOST]
+    leela = write(random_net(dense=True), Path(jobs.folder.name, "leela.pb.gz"))
+    sources = {"mini": "mini", "maia3-mini": "maia3-mini", "tiny Leela": leela}
+    sources |= {"othello-mini": "othello-mini"} | ({"Maia-1": MAIA1} if MAIA1.exists() else {})
+    models = {"Maia-2": jobs.model} | {n: ml.load_model(s, jobs.device) for n, s in sources.items()}
+    subjects = [Subject(model, positions) for model in models.values()]
+    yield f"| passes for one position / for many (how many) | {' | '.join(models)} |"
+    with warnings.catch_warnings(action="ignore"):
+        for name in only or CALLS:
+            yield f"| {name} | {' | '.join(subject.cell(name) for subject in subjects)} |"
+    passes = (
+        f"{1000 * s.forward[1]:.1f} ms / {max(s.forward) / s.forward[max(s.forward)]:,.0f} a second"
+        for s in subjects
+    )
+    yield f"| a pass | {' | '.join(passes)} |"
+
+
+def every_command():
+    with tempfile.TemporaryDirectory() as folder:
+        for command in COMMANDS:
+            words = [w.format(games=ml.bundled_games(), folder=folder) for w in command.split()]
+            words = [sys.executable, "-m", "maialens", *words]
+            taken = seconds(partial(subprocess.run, words, check=True, capture_output=True))
+            yield f"| maialens {command} | {taken:.1f} s |"
