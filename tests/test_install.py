@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import resource
 import site
 import subprocess
 import sys
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
@@ -65,5 +67,13 @@ def test_the_default_run_from_a_wheel_and_from_git(tmp_path):
     othello = ["reproduce", "othello", "--out", "othello", "--only", "legality"]
     run(venv / "bin" / "maialens", *othello, cwd=venv)
     run(venv / "bin" / "python", "-c", "import maialens as ml; ml.explore().position", cwd=venv)
+    explore = [venv / "bin" / "maialens", "explore", "--no-browser"]
+    with subprocess.Popen(explore, cwd=venv, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            link = re.search(r"http://127\.0\.0\.1:\S+", server.stdout.readline())[0]
+            with build_opener(ProxyHandler({})).open(link, timeout=60) as page:
+                assert b"<script" in page.read()
+        finally:
+            server.terminate()
     if sys.platform == "linux":
         assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 < 4e9

@@ -293,16 +293,19 @@ def _probability_owed(
     top_rows: Int[np.ndarray, "feature board"],
     n_active: Int[np.ndarray, " feature"],
 ) -> Float[np.ndarray, "feature move"]:
+    """The mean over those of each feature's top boards on which it is active."""
     n_features, n_boards = top_rows.shape
-    ablation = units.ablation(Each(np.arange(first, first + n_features).repeat(n_boards)))
+    features, ranks = np.nonzero(np.arange(n_boards) < n_active[:, None])
+    owed = np.zeros((n_features, batch.legal.shape[-1]), np.float32)
+    if not len(features):
+        return owed
+    ablation = units.ablation(Each(first + features))
 
     def work(runs: Runs) -> torch.Tensor:
         return runs.clean.probs - runs.run(ablation.for_rows(runs.rows, runs.n_rows)).probs
 
-    owed = by_chunk(call, batch[top_rows.ravel()], work).view(n_features, n_boards, -1).cpu()
-    # A unit that can be negative would count on boards on which it is not active.
-    owed = owed.numpy() * (np.arange(n_boards) < n_active[:, None])[..., None]
-    return owed.sum(1) / n_active.clip(1, n_boards)[:, None]
+    np.add.at(owed, features, by_chunk(call, batch[top_rows[features, ranks]], work).cpu().numpy())
+    return owed / n_active.clip(1, n_boards)[:, None]
 
 
 def _standardised(

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from maialens.board.counterfactuals import Kind, counterfactuals
 from maialens.board.positions import Moves, Positions
-from maialens.model.chess_model import ChessModel, ChessOutput
+from maialens.model.chess_model import ChessModel, ChessOutput, require_chess
 from maialens.progress import progress_bar
 
 
@@ -38,7 +38,7 @@ def corrupt(
         model: The model.
         positions: The positions to alter.
         moves: One move for all positions, or one for each. By default, the played moves.
-        below: The move has lost its point when the model gives it less probability than this.
+        below: The model has dropped the move when it gives it less probability than this.
         kinds: The kinds of change to try, in order. A later kind is tried only where the earlier
             ones fail. There are some 20 ways to `"remove"` a piece, and hundreds of the others.
 
@@ -50,6 +50,7 @@ def corrupt(
     >>> len(altered) + len(altered.skipped), len(altered.original) == len(altered)
     (5, True)
     """
+    require_chess(model, "corrupt")
     if not 0 < below < 1:
         raise ValueError(f"below={below} must be a probability between 0 and 1.")
     kinds = [kinds] if isinstance(kinds, str) else kinds  # type: ignore[list-item]

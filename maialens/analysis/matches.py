@@ -12,7 +12,7 @@ from maialens.analysis.steering import steer
 from maialens.board.positions import Positions
 from maialens.hooks.edits import Edit, Edits
 from maialens.measure.result import Result
-from maialens.model.chess_model import ChessModel
+from maialens.model.chess_model import ChessModel, require_chess
 from maialens.progress import progress_bar
 
 _DRAW = "1/2-1/2"
@@ -33,6 +33,9 @@ class Player:
     """The rating that it is given, for itself and for its opponent."""
     edits: Edits | Callable[[Positions], Edits] = ()
     """Edits for every move, or a function from the positions in which it is to move to theirs."""
+
+    def __post_init__(self) -> None:
+        require_chess(self.model, "A player")
 
     @property
     def name(self) -> str:

@@ -12,6 +12,7 @@ from maialens.hooks.runs import Runs
 from maialens.measure.metrics import Metric, MetricLike, as_metric, moves_needed
 from maialens.measure.recording import recorded
 from maialens.measure.result import Result
+from maialens.model.chess_model import require_chess
 
 
 @recorded
@@ -30,6 +31,7 @@ def removal_saliency(model: Model, positions: Inputs, metric: MetricLike = None)
     >>> removal_saliency(model, positions[0]).axes
     ('square',)
     """
+    require_chess(model, "removal_saliency")
 
     def work(runs: Runs, metric: Metric) -> Scores:
         score, needed = metric.bind(runs.clean), moves_needed(metric, runs.clean).cpu().numpy()

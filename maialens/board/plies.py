@@ -132,10 +132,10 @@ def to_plies(games: Sequence[Sequence[Snapshot]]) -> np.ndarray:
 def continued(plies: np.ndarray, row: int, move: chess.Move) -> np.ndarray:
     """The rows of a table that lead up to one of them, and a new row for the board after a move."""
     # A table that was joined from slices holds only the latest plies of each game.
-    first = row
-    while first and plies[first]["n_earlier"] and _follows(plies[first], plies[first - 1]):
-        first -= 1
-    earlier, board = plies[first : row + 1].copy(), to_board(plies[row])
+    before = plies[max(row - plies[row]["n_earlier"], 0) : row + 1]
+    gaps = np.flatnonzero(~_follows(before[1:], before[:-1]))
+    first = gaps[-1] + 1 if len(gaps) else 0
+    earlier, board = before[first:].copy(), to_board(plies[row])
     earlier["move"][-1] = move_index(move, board.turn)
     board.push(move)
     new = to_plies([[snapshot(parse_board(board))]])
@@ -145,11 +145,11 @@ def continued(plies: np.ndarray, row: int, move: chess.Move) -> np.ndarray:
     return np.concatenate([earlier, new])
 
 
-def _follows(later: np.void, earlier: np.void) -> bool:
-    return bool(
-        later["n_earlier"] == earlier["n_earlier"] + 1
-        and later["fullmove_number"] == earlier["fullmove_number"] + (not earlier["white"])
-        and later["white"] != earlier["white"]
+def _follows(later: np.ndarray, earlier: np.ndarray) -> Bool[np.ndarray, " ply"]:
+    return (
+        (later["n_earlier"] == earlier["n_earlier"] + 1)
+        & (later["fullmove_number"] == earlier["fullmove_number"] + ~earlier["white"])
+        & (later["white"] != earlier["white"])
     )
 
 

@@ -244,3 +244,9 @@ class ChessModel(HookedModel[BatchT, OutputT]):
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
+
+
+def require_chess(model: HookedModel[Any, Any], call: str) -> None:
+    """Refuse a model of another game."""
+    if not isinstance(model, ChessModel):
+        raise TypeError(f"{call} needs a chess model, and {model.name} is not one.")

@@ -34,12 +34,16 @@ def halved(model, stream):
 
 
 def other(positions):
-    """Something to patch from: another rating, or for Othello the games in another order."""
-    return positions.with_elo(1000) if isinstance(positions, ml.Positions) else positions[::-1]
+    """What to patch from: another rating, or for Othello the same games, which take as long."""
+    return positions.with_elo(1000) if isinstance(positions, ml.Positions) else positions
 
 
 def collected(model, positions):
     return ml.collect(model, positions, last(model), pooled=isinstance(model, ml.ChessModel))
+
+
+def top_logit(output):
+    return output.legal_logits.amax(-1)
 
 
 def boost(sae):
@@ -95,10 +99,11 @@ CALLS = {
     "top_moves": lambda m, p, sae: m(p).top_moves(),
     "to_frame": lambda m, p, sae: p.to_frame(),
     "Result.top": lambda m, p, sae: ml.logit_lens(m, p).top(2),
-    "ablate, a plain function": lambda m, p, sae: ml.ablate(m, p, "z", HEADS, lambda o: o.value),
+    "ablate, a plain function": lambda m, p, sae: ml.ablate(m, p, "z", HEADS, top_logit),
 }
 
 
+READ_CHESS = {"explain_rating", "explain_rating, squares", "top_moves", "to_frame"}
 COMMANDS = [
     "--version",
     "read {games}",
@@ -128,13 +133,13 @@ class Subject:
         (stream,) = collected(model, self.inputs[:64]).values()
         cfg = ml.SAETraining("topk", k=16, steps=5)
         self.sae = ml.train_sae(stream, cfg, device=model.device, progress=False)
+        self.sae.b_enc[3] += 100  # The calls about one feature need it to be active.
 
     def seconds(self, name, n):
         """`None` where the call is refused: it is not for this model, or needs more positions."""
         try:
             return seconds(partial(CALLS[name], self.model, self.inputs[:n], self.sae))
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            print(f"{name} on {n} for {self.model.name}: {error!r:.150}", file=sys.stderr)
+        except (ValueError, TypeError):
             return None
 
     def passes(self, n, taken):
@@ -145,6 +150,8 @@ class Subject:
         return f"{taken / self.forward[n]:,.1f}"
 
     def cell(self, name):
+        if name in READ_CHESS and not isinstance(self.model, ml.ChessModel):
+            return "-"
         one, few = self.seconds(name, 1), self.seconds(name, FEW)
         # Some calls, such as probes, refuse a few positions and take more.
         n = next((n for n in (MOST, 512, 128) if n * few <= FEW * SECONDS), FEW) if few else 512

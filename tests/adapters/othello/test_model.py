@@ -409,3 +409,10 @@ def test_the_recipe_resumes_exactly(tmp_path, monkeypatch, source):
         with pytest.raises(ZeroDivisionError):
             run("resumed")
     assert run("resumed") == run("whole") != training.untrained(TINY).half().fingerprint
+
+
+def test_calls_about_chess_say_that_they_are():
+    model = ml.load_model("othello-mini", "cpu")
+    for call in (ml.corrupt, ml.removal_saliency, ml.Player):
+        with pytest.raises(TypeError, match="needs a chess model, and othello-mini is not"):
+            call(model, model.example_inputs(2))
