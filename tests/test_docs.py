@@ -47,6 +47,7 @@ def test_every_public_name_loads_and_is_in_the_docs():
     assert [name for name in maialens.__all__ if not re.search(rf"\b{name}\b", text)] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", PAGES, ids=lambda page: page.name)
 def test_a_pages_links_lead_somewhere_and_its_code_runs(source, tmp_path, monkeypatch):
     text = source.read_text()

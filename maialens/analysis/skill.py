@@ -249,7 +249,7 @@ def rating_grid(
     axis, ratings = rating_axis(None, elos)
 
     def work(runs: Runs, metric: Metric) -> Scores:
-        score, pairs = metric.bind(runs.clean), product(ratings.values(), repeat=2)
+        score, pairs = metric.bind(runs.clean), product(ratings.values(), ratings.values())
         return {"values": torch.stack(list(map(score, outputs_at(runs, pairs))), dim=1)}
 
     batch = rated_batch(model, positions, max(ratings.values()))

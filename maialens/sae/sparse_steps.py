@@ -52,7 +52,7 @@ class _Encoded(torch.autograd.Function):
         return known[at]
 
     @staticmethod
-    def backward(ctx: Any, gradient: Values) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Values) -> tuple[Tensor | None, ...]:
         W_enc, shifted, samples, features = ctx.saved_tensors
         order, n_features = features.argsort(stable=True), W_enc.shape[1]
         transposed = Entries(features[order], samples[order])
@@ -65,7 +65,7 @@ class _SparseStep:
     """A row of a batch begins with the input and ends with the target. In an SAE they are one."""
 
     cfg: Any
-    W_dec: Tensor
+    W_dec: Any
 
     def entries(self, before: Dense, step_input: TrainStepInput) -> Entries:
         """Those that matter. Rows past the batch's own make a second reconstruction of it."""

@@ -47,7 +47,7 @@ class JumpReLUTranscoding(SparseJumpReLU, _Transcoding, sae_lens.JumpReLUTrainin
     finished_as = "JumpReLU"
 
 
-IN_TRAINING = {"topk": TopKTranscoding, "jumprelu": JumpReLUTranscoding}
+IN_TRAINING: dict[str, Any] = {"topk": TopKTranscoding, "jumprelu": JumpReLUTranscoding}
 
 
 @torch.no_grad()

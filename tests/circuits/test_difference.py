@@ -162,7 +162,7 @@ def test_edits_on_the_model_count_and_what_cannot_be_split_is_refused(positions,
     found = ml.explain_rating(model, positions, positions.moves)
     for options, message in (
         ({"unit": "square", "half": "change"}, "change no square"),
-        ({"unit": "feature"}, "need dictionaries"),
+        ({"unit": "feature"}, "needs SAEs or transcoders"),
     ):
         with pytest.raises(ValueError, match=message):
             found.by(**options)

@@ -110,11 +110,11 @@ def test_positions_that_an_engine_cannot_decide_are_counted(mini, study, monkeyp
 
 def test_a_large_file_of_evaluations_is_read_once_for_all_runs(mini, monkeypatch, tmp_path):
     def cases(name, seed):
-        settings = replace(TOY, max_positions=6000, n_cases=1000, seed=seed)
+        settings = replace(TOY, max_positions=2000, n_cases=1000, seed=seed)
         study = Study(tmp_path / name, evals=maialens.bundled_evaluations(), settings=settings)
         return study.search.cases().positions.fens
 
-    monkeypatch.setattr("maialens.paper.search._SEARCHED_AT_ONCE", 2000)
+    monkeypatch.setattr("maialens.paper.search._SEARCHED_AT_ONCE", 700)
     expected, passes, read = cases("plain", 0), [], evaluation_files._matches
     monkeypatch.setattr(evaluation_files, "_LARGE", 0)
     monkeypatch.setattr(evaluation_files, "_matches", lambda *a: passes.append(a) or read(*a))
