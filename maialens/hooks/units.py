@@ -118,7 +118,7 @@ class Units:
             values = values.take_along_dim(batch.square_order.to(values.device)[..., None], 1)
         if batch.present is None or not self.places:
             return values
-        return values.where(batch.present[..., None], -torch.inf)
+        return values.where(batch.present[..., None].to(values.device), -torch.inf)
 
     def read(self, runs: Runs, keep: Callable[[Values], Joinable]) -> Joinable:
         """What `keep` makes of a chunk's values, which it gets a few positions at a time."""
