@@ -38,16 +38,23 @@ def fingerprint_of(module: torch.nn.Module) -> str:
     but by a hash that is ten times as fast, under which the SHA-256 is remembered."""
     weights = [x for _, x in sorted(module.state_dict().items()) if x.is_floating_point()]
 
-    def digest(hasher: Any) -> str:
-        for tensor in weights:
-            # Inside a `torch.func` transform, even a constant comes back wrapped.
-            values = torch.func.debug_unwrap(tensor.to("cpu", torch.float32).contiguous())
-            hasher.update(np.from_dlpack(values).data)
-        return hasher.hexdigest()
+    def bytes_of(tensor: Tensor) -> memoryview:
+        # Inside a `torch.func` transform, even a constant comes back wrapped.
+        values = torch.func.debug_unwrap(tensor.to("cpu", torch.float32).contiguous())
+        return np.from_dlpack(values).data
 
-    if (quick := digest(xxhash.xxh3_128())) not in _FINGERPRINTS:
-        _FINGERPRINTS[quick] = digest(hashlib.sha256())[:16]
-    return _FINGERPRINTS[quick]
+    quick = xxhash.xxh3_128()
+    for tensor in weights:
+        # In the order of their memory, since convolutions' weights would otherwise be copied.
+        order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
+        quick.update(f"{tensor.shape}{order}".encode())
+        quick.update(bytes_of(tensor.permute(order)))
+    if (key := quick.hexdigest()) not in _FINGERPRINTS:
+        slow = hashlib.sha256()
+        for tensor in weights:
+            slow.update(bytes_of(tensor))
+        _FINGERPRINTS[key] = slow.hexdigest()[:16]
+    return _FINGERPRINTS[key]
 
 
 class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):

@@ -12,6 +12,7 @@ is taken for a narrow SAE, on a GPU, and while there are too many entries to gai
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float, Int
@@ -22,7 +23,7 @@ from torch import Tensor
 FEWEST_WEIGHTS = 2**21
 MOST_ENTRIES = 0.1
 """The share of all pairs beyond which dense products are faster."""
-_N_TO_ESTIMATE = 16
+_N_TO_ESTIMATE, _BLOCK = 16, 32
 
 Values = Float[Tensor, " entry"]
 Dense = Float[Tensor, "batch feature"]
@@ -56,7 +57,11 @@ class _Encoded(torch.autograd.Function):
         W_enc, shifted, samples, features = ctx.saved_tensors
         order, n_features = features.argsort(stable=True), W_enc.shape[1]
         transposed = Entries(features[order], samples[order])
-        of_weights = transposed.times(gradient[order], shifted, n_features).T.contiguous()
+        # NumPy asks Linux for huge pages, and torch's small ones cost as much as filling them.
+        of_weights, by_feature = torch.from_numpy(np.empty_like(W_enc.numpy())), gradient[order]
+        # A few inputs at a time, so that what must be transposed stays in the processor's cache.
+        for rows, inputs in zip(of_weights.split(_BLOCK), shifted.split(_BLOCK, 1), strict=True):
+            rows.copy_(transposed.times(by_feature, inputs.contiguous(), n_features).T)
         of_bias = gradient.new_zeros(n_features).index_add_(0, features, gradient)
         return of_weights, of_bias, W_enc @ of_bias, None, None, None
 

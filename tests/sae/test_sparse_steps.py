@@ -17,6 +17,7 @@ KINDS += [(name, 6, skip) for name in ("topk", "jumprelu") for skip in (False, T
 def always_sparse(monkeypatch):
     monkeypatch.setattr(sparse_steps, "FEWEST_WEIGHTS", 0)
     monkeypatch.setattr(sparse_steps, "MOST_ENTRIES", 2)
+    monkeypatch.setattr(sparse_steps, "_BLOCK", 5)
 
 
 @pytest.mark.parametrize("n_dead", [0, 2, 30])
