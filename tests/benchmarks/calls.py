@@ -117,7 +117,7 @@ COMMANDS = [
 def seconds(work):
     """The least of a few tries, or of one if that is long."""
     times = []
-    while len(times) < 4 and sum(times) < 0.3:
+    while len(times) < 4 and sum(times) < 0.2:
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
@@ -145,8 +145,8 @@ class Subject:
     def passes(self, n, taken):
         if taken is None:
             return "-"
-        if n not in self.forward:
-            self.forward[n] = self.seconds("model", n)
+        # Timed anew beside each call, so that a busy moment spoils one figure and not all.
+        self.forward[n] = self.seconds("model", n)
         return f"{taken / self.forward[n]:,.1f}"
 
     def cell(self, name):
