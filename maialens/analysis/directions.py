@@ -1,5 +1,6 @@
 """Ways to find a direction in activation space."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import chess
@@ -17,14 +18,14 @@ from maialens.hooks.names import HookName
 from maialens.hooks.point import Point
 from maialens.hooks.runs import each_chunk
 from maialens.measure.arrays import ArrayLike
-from maialens.measure.labels import Rule, named_flags, require_labels_fit
+from maialens.measure.labels import Concepts, named_flags, require_labels_fit
 from maialens.model.chess_model import ChessModel
 
 
 def mean_difference(
     model: Model,
     positions: Inputs,
-    labels: ArrayLike | str | Rule,
+    labels: ArrayLike | Concepts,
     hook: HookName | None = None,
     *,
     pooled: bool | None = None,
@@ -47,7 +48,15 @@ def mean_difference(
     (400,)
     """
     batch, point = model.to_tokens(positions), model.point(hook or model.residual_streams[-1])
-    flags = torch.from_numpy(named_flags(batch, {"The concept": labels})[1][..., 0])
+    is_listed = isinstance(labels, list | tuple) and all(
+        isinstance(one, str) or callable(one) for one in labels
+    )
+    is_named = is_listed or isinstance(labels, Mapping)
+    concepts: Any = labels if is_named else {"The concept": labels}
+    names, by_concept = named_flags(batch, concepts)
+    if len(names) > 1:
+        raise ValueError(f"mean_difference takes one concept, and these are {len(names)}.")
+    flags = torch.from_numpy(by_concept[..., 0])
     if flags.ndim > 1:
         if batch.is_padded:
             raise ValueError("These inputs differ in length. Cut them to one, to label each token.")

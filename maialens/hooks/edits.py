@@ -136,6 +136,13 @@ class Edit:
         return f"Edit({self.hook_name!r}{where})"
 
     def _check_rows(self, n_rows: int) -> None:
+        squares = self.index.get("square")
+        listed = np.ravel(squares) if isinstance(squares, list | tuple | np.ndarray) else ()
+        if len(listed) == n_rows and 0 < len({x for x in listed if isinstance(x, str)}) < n_rows:
+            raise ValueError(
+                "square= lists as many squares as there are positions, some of them twice, and "
+                "would edit them all in every position. For one in each, write Each(squares)."
+            )
         for value in (*self.args, *self.index.values()):
             if isinstance(value, Each) and len(value.values) != n_rows:
                 raise ValueError(

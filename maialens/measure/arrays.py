@@ -19,6 +19,10 @@ def as_array(values: ArrayLike) -> np.ndarray:
         # NumPy has no bfloat16.
         is_short = values.is_floating_point() and values.itemsize < 4
         return (values.float() if is_short else values).detach().cpu().numpy()
+    if np.ma.is_masked(values):
+        raise ValueError(
+            "The mask of a masked array would be ignored. Leave those positions out, or fill it."
+        )
     return np.asarray(values)
 
 

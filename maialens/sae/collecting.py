@@ -42,6 +42,8 @@ def collect(
         hooks: A hook point's name, or several.
         pooled: Keep the mean over tokens or squares, as the paper does, rather than each of them.
             Where inputs differ in length, padding is left out, and each token is then a row.
+            Squares are in the network's order, from the mover's side, whereas `label_concepts`
+            gives those of the real board. `feature_activations(by_place=True)` matches those.
         store: A folder to write the activations to, shard by shard. An interrupted call resumes
             there. Without it, they stay in memory.
         dtype: The floating-point type to keep them in. `torch.float16` halves their size.

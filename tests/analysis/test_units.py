@@ -251,3 +251,28 @@ def test_patching_everything_restores_all_though_the_legal_moves_differ(model, p
     for metric in (metrics.log_odds(pair[0].moves), metrics.move_prob(pair[0].moves), metrics.kl()):
         result = ml.patch(model, *pair, "hook_pooled", (), metric, direction=direction)
         close(result.values, result.baseline("source").values, 1e-6)
+
+
+def test_a_mean_difference_takes_one_concept_in_any_form_and_no_mask(model, positions):
+    def is_white(board):
+        return board.turn
+
+    flags = positions.white_to_move
+    expected = ml.mean_difference(model, positions, flags).vector
+    for form in (is_white, [is_white], {"white": is_white}, {"white": flags}, flags.tolist()):
+        close(ml.mean_difference(model, positions, form).vector, expected)
+    with pytest.raises(ValueError, match="takes one concept"):
+        ml.mean_difference(model, positions, {"white": flags, "black": ~flags})
+    with pytest.raises(ValueError, match="mask"):
+        ml.mean_difference(model, positions, np.ma.masked_array(flags, np.arange(10) < 2))
+
+
+def test_a_square_for_each_position_is_not_taken_for_a_set_of_squares(model, positions):
+    squares = ["e4", "d5"] * 5
+    with pytest.raises(ValueError, match=r"Each\(squares\)"):
+        ml.steer(model, positions, ml.edits.zero("cnn.hook_stem", square=squares))
+    each, both = (
+        ml.steer(model, positions, ml.edits.zero("cnn.hook_stem", square=given)).policy_logits
+        for given in (ml.Each(squares), squares[:2])
+    )
+    assert not each.allclose(both)
