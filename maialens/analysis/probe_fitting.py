@@ -180,8 +180,9 @@ class _Preconditioner:
     def __init__(self, layer: nn.Linear, x: Tensor, mean: Tensor, spread: Tensor, C: float) -> None:
         self._layer, self._penalty, self._axes = layer, 1 / (C * len(x)), None
         self._of_weight = self._of_bias = x.new_ones(())
-        self._variances = x.var(0) / spread**2
-        if x.shape[1] <= _WIDEST_TO_WHITEN:
+        if x.shape[1] > _WIDEST_TO_WHITEN:
+            self._variances = x.var(0) / spread**2
+        else:
             scaled = ((part - mean) / spread for part in x.split(_ROWS_AT_ONCE))
             covariance = sum((part.T @ part).cpu().double() for part in scaled) / len(x)
             variances, axes = (t.float().to(x.device) for t in torch.linalg.eigh(covariance))

@@ -198,14 +198,12 @@ def _placements(table: np.ndarray) -> list[str]:
 
 def epds(table: np.ndarray) -> list[str]:
     """Each real board's FEN without its counters."""
-    # Only python-chess says whether a capture en passant is legal. Few boards need it to.
     boards = Bitboards.from_array(table["board"])
-    target = boards.en_passant >> np.uint64(8)
-    may_capture = (target << np.uint64(1) | target >> np.uint64(1)) & boards.pawns & boards.mine
     rights = np.where(table["white"], boards.castling, boards.castling.byteswap())
     rows = zip(_placements(table), table["white"].tolist(), rights.tolist(), strict=True)
     found = [f"{pieces} {'bw'[white]} {_castling(rooks)} -" for pieces, white, rooks in rows]
-    for row in np.flatnonzero(may_capture):
+    # Few boards have an en passant square, since `snapshot` keeps only one that is of use.
+    for row in np.flatnonzero(boards.en_passant):
         found[row] = to_board(table[row]).epd()
     return found
 

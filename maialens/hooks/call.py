@@ -281,6 +281,8 @@ class Call:
 
 @dataclass
 class _Fingerprint:
+    """Hashes at most once. Unlike a `functools.cache`, it can be sent to a cluster."""
+
     model: StagedModel[Any, Any]
     known: str = ""
 

@@ -57,7 +57,7 @@ class _Encoded(torch.autograd.Function):
         W_enc, shifted, samples, features = ctx.saved_tensors
         order, n_features = features.argsort(stable=True), W_enc.shape[1]
         transposed = Entries(features[order], samples[order])
-        # NumPy asks Linux for huge pages, and torch's small ones cost as much as filling them.
+        # NumPy's large arrays get huge pages on Linux, and so are faster to fill than torch's.
         of_weights, by_feature = torch.from_numpy(np.empty_like(W_enc.numpy())), gradient[order]
         # A few inputs at a time, so that what must be transposed stays in the processor's cache.
         for rows, inputs in zip(of_weights.split(_BLOCK), shifted.split(_BLOCK, 1), strict=True):
