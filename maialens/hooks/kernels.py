@@ -18,7 +18,7 @@ from maialens.hooks.forward_pass import fast_paths_are_on
 # With AVX-512, oneDNN's products are so much faster than MKL's on AMD's processors that its plain
 # convolution wins too.
 _CPU = torch.backends.cpu.get_cpu_capability() if torch.backends.mkldnn.is_available() else None
-_LARGE_MATRIX = 2**19
+_LARGE_MATRIX, _LARGE_PRODUCT = 2**19, 2**21
 _WIDE, _BOARDS_AT_ONCE = 192, 64
 _POINTS = (0, 1, -1, 2, -0.5)
 
@@ -45,7 +45,8 @@ def apply_to(x: Tensor, *weights: Tensor | None) -> bool:
 
 
 def linear(x: Float[Tensor, "*batch n_in"], layer: nn.Linear) -> Float[Tensor, "*batch n_out"]:
-    if _CPU == "AVX512" and layer.weight.numel() >= _LARGE_MATRIX:
+    is_large = layer.weight.numel() >= _LARGE_MATRIX
+    if _CPU == "AVX512" and (is_large or x.numel() * layer.out_features >= _LARGE_PRODUCT):
         return _onednn(x.contiguous(), layer.weight, layer.bias)
     return F.linear(x, layer.weight, layer.bias)
 

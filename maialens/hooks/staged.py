@@ -14,6 +14,7 @@ from transformer_lens import HookedRootModule
 
 from maialens.hooks.contract import Batch, Inputs, Output
 from maialens.hooks.point import Point
+from maialens.plumbing.memory import reuse_freed_memory
 
 BatchT = TypeVar("BatchT", bound=Batch)
 OutputT = TypeVar("OutputT", bound=Output)
@@ -112,6 +113,7 @@ class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):
 
     def setup(self) -> None:
         super().setup()
+        reuse_freed_memory()
         self.float()  # Whatever torch's default dtype is.
         has_entered = False
         for point in self.hook_dict.values():

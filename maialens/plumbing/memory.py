@@ -1,4 +1,4 @@
-"""Refusing beforehand what would not fit in memory."""
+"""How much memory a job may take, and refusing beforehand what would not fit."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -25,6 +25,16 @@ def chunk_budget(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory // 4
     return 2**30
+
+
+def reuse_freed_memory() -> None:
+    """Have glibc's allocator reuse the memory of activations, which it would otherwise hand back to
+    the system after every layer. Mapping it again takes a fifth of a small network's pass.
+
+    It keeps up to twice the largest block of under 32 MiB that was ever freed (see
+    `M_MMAP_THRESHOLD` in `man mallopt`), so freeing one such block is enough.
+    """
+    bytes(31 * 2**20)
 
 
 def require_memory(
