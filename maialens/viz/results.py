@@ -35,6 +35,7 @@ _ORDERED_AXES = (
     "factor",
     "ply",
     "rating",
+    "edges",
 )
 _MOST_BARS, _MOST_COLUMNS, _MOST_PANELS = 25, 128, 64
 _FROM_MOVER = "from the mover's side"
@@ -166,6 +167,9 @@ def _draw_lines(
     for (label, line), colour in zip(lines.items(), style.LINE_COLOURS, strict=False):
         draw_line(axes, mean.isel(line), bounds.isel(line), label, colour)
     axes.set(xlabel=style.plain(along), ylabel=style.plain(mean.name))
+    if along == "edges":  # A circuit's sizes run from 0 to many thousands.
+        axes.set_xscale("symlog", linthresh=1, linscale=0.4)
+        axes.xaxis.set_major_formatter("{x:,.0f}")
     if others:
         style.legend_beside(axes, style.plain(others[0]))
 
