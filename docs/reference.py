@@ -51,7 +51,8 @@ OUTLINE = {
     "Can I change how it plays?": """
         steer sweep add_feature scale_feature clamp_feature reconstruction Direction
         feature_direction mean_difference skill_vector move_direction edits Edit Each MoverSquare
-        plays_like maialens.analysis.rating_match:RatingMatch fine_tune play_match Player
+        plays_like maialens.analysis.rating_match:RatingMatch fine_tune
+        maialens.analysis.tuning:Gains play_match Player
         maialens.analysis.matches:Match""",
     "How sure is a result, and how do I show it?": "Result explore "
     + " ".join(f"viz.{name}" for name in maialens.viz.__all__),

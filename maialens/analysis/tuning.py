@@ -1,112 +1,198 @@
-"""Fine-tuning a part of a model, on a copy. What comes before that part runs only once."""
+"""Fine-tuning a part of a model on a copy, or the numbers of an edit.
+
+Whatever comes before the part that is trained runs only once for each position.
+"""
 
 import copy
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar, overload
 
+import numpy as np
 import torch
+from jaxtyping import Float
 from torch import Tensor, nn
 
+from maialens.analysis.descent import Descent, Loss, RowIndices, Teacher, kept_if_room, towards
 from maialens.hooks.call import Call
-from maialens.hooks.contract import Batch, Inputs
+from maialens.hooks.contract import Batch, Inputs, Output
+from maialens.hooks.edits import Each, Edit, Index
 from maialens.hooks.model import HookedModel
 from maialens.hooks.point import Point
 from maialens.hooks.runs import Runs, by_chunk
+from maialens.hooks.saes import SAE
 from maialens.hooks.torch_settings import own_settings, with_gradients
+from maialens.hooks.units import unit_indices
 from maialens.measure.metrics import MoveSets, for_rows, move_mask, move_prob
 from maialens.model.chess_model import positions_of
-from maialens.plumbing.memory import require_memory
-from maialens.plumbing.progress import progress_bar
+from maialens.sae.features import edit_within
 
 ModelT = TypeVar("ModelT", bound=HookedModel[Any, Any])
+EditT = TypeVar("EditT", bound=Edit)
+
+_WEIGHTS_LR, _EDITS_LR = 1e-3, 3e-2
 
 
-@own_settings()
+@dataclass(frozen=True, repr=False)
+class Gains(Edit):
+    """The edit that multiplies each feature of an SAE by a factor of its own.
+
+    `gains.at(feature=[3, 7])` applies only some of the factors.
+
+    >>> gains = ml.fine_tune(model, positions, teacher=model, parts=sae, steps=2)
+    >>> gains.vector.unique().tolist()
+    [1.0]
+    """
+
+    @property
+    def vector(self) -> Float[Tensor, " feature"]:
+        """Each feature's factor. A factor of 1 changes nothing, and 0 ablates the feature."""
+        factors = torch.as_tensor(self.args[0])
+        if self.sae is None or "feature" not in self.index:
+            return factors
+        acting = unit_indices(self.sae, self.index["feature"]).to(factors.device)
+        return torch.ones_like(factors).index_copy(0, acting, factors[acting])
+
+
+@overload
 def fine_tune(
     model: ModelT,
     positions: Inputs,
     moves: MoveSets = None,
     *,
-    parts: str | Sequence[str] = "policy",
+    parts: str | Sequence[str] = ...,
+    **options: Any,
+) -> ModelT: ...
+@overload
+def fine_tune(
+    model: HookedModel[Any, Any],
+    positions: Inputs,
+    moves: MoveSets = None,
+    *,
+    parts: EditT,
+    **options: Any,
+) -> EditT: ...
+@overload
+def fine_tune(
+    model: HookedModel[Any, Any],
+    positions: Inputs,
+    moves: MoveSets = None,
+    *,
+    parts: SAE,
+    **options: Any,
+) -> Gains: ...
+
+
+@own_settings()  # type: ignore[misc]
+def fine_tune(
+    model: HookedModel[Any, Any],
+    positions: Inputs,
+    moves: MoveSets = None,
+    *,
+    teacher: Teacher | None = None,
+    parts: str | Sequence[str] | SAE | Edit = "policy",
+    features: Index | Sequence[int | str] | None = None,
     steps: int = 200,
     batch_size: int = 128,
-    lr: float = 1e-3,
+    lr: float | None = None,
     seed: int = 0,
-) -> ModelT:
-    """Train some parts of a copy of a model to play given moves. The model is left as it is.
+) -> HookedModel[Any, Any] | Edit:
+    """Train a part of a copy of a model, or an edit, towards given moves or a teacher's policy.
 
-    The loss is the cross-entropy over legal moves. Adam's learning rate falls in a line to 0.
+    The loss is over legal moves: the cross-entropy of the moves, or the KL divergence from the
+    teacher. Adam's learning rate falls in a line to 0. The model is left as it is, and batch norms
+    keep their statistics.
 
     Args:
         model: The model.
         positions: The training positions, at the ratings for which they should be learned.
         moves: The right move in each position, or a list of moves that count together. By default,
             the played moves.
-        parts: What to train: `"policy"`, the policy head; or the names of layers or weights as in
-            `model.named_parameters()`, such as `"blocks.1.mlp"` or `"policy_head.bias"`.
+        teacher: In place of moves, a model whose whole policy is the target, or an output for
+            these positions. A model that is its own teacher does not change.
+        parts: What to train. `"policy"` is the policy head. Other layers or weights go by their
+            names in `model.named_parameters()`, such as `"blocks.1.mlp"` or `"policy_head.bias"`.
+            An SAE stands for a gain on each of its features. An edit stands for its numbers, such
+            as the amount of `add_feature` or the vector of `edits.add`.
+        features: With an SAE, the indices or names of the only features whose gains are trained.
         steps: The number of steps.
         batch_size: The number of positions in each step.
-        lr: The first learning rate.
+        lr: The first learning rate. By default it is 0.001 for weights, and 0.03 for an SAE's gains
+            or an edit.
         seed: The seed for the batches.
 
     Returns:
-        The copy, frozen, with " (tuned)" after its name. It takes the original's SAEs, probes and
-        directions at the hook points that come before whatever was trained.
+        For weights, the copy, frozen, with " (tuned)" after its name. It takes the original's SAEs,
+        probes and directions at the hook points that come before whatever was trained.
+        For an SAE, an edit whose `vector` has the gains. For an edit, a copy with trained `args`.
 
     >>> tuned = fine_tune(model, positions, steps=20)
     >>> before, after = (one(positions).prob(positions.moves).mean() for one in (model, tuned))
     >>> bool(after > before)
     True
+    >>> weak, expert = positions.with_elo(1000), model(positions, elo=2000)
+    >>> gains = fine_tune(model, weak, teacher=expert, parts=sae, steps=20)
+    >>> distance = ml.metrics.kl(expert)
+    >>> bool(distance(ml.steer(model, weak, gains)).mean() < distance(model(weak)).mean())
+    True
     """
-    if min(steps, batch_size) < 1 or not lr > 0:
-        raise ValueError("steps, batch_size and lr must all be positive.")
+    is_edit = isinstance(parts, Edit | nn.Module)
+    usual_lr = _EDITS_LR if is_edit else _WEIGHTS_LR
+    descent = Descent(steps, batch_size, usual_lr if lr is None else lr, seed)
     if (call := model.new_call()).hooks or call.splices:
         raise ValueError("The model has hooks or SAEs, which would be trained in. Remove them.")
-    tuned, batch = copy.deepcopy(model).requires_grad_(False), model.to_tokens(positions)
-    if moves is None:
-        if (games := positions_of(batch)) is None:
-            raise ValueError("These positions have no played moves. Pass moves=.")
-        moves = games.move_indices(games.played)
-    weights = [weight.requires_grad_() for weight in _weights_of(tuned, parts)]
+    if teacher is not None and moves is not None:
+        raise ValueError("Give moves or a teacher, not both.")
+    if features is not None and not isinstance(parts, nn.Module):
+        raise ValueError("features= picks among an SAE's features. Pass that SAE as parts=.")
+    batch, tuned = model.to_tokens(positions), copy.deepcopy(model).requires_grad_(False)
+    batch.check_scorable()
+    if isinstance(parts, Edit | nn.Module):
+        given = parts if isinstance(parts, Edit) else _gains_of(parts, features)
+        edit, weights = _trainable(given, model)
+        call = tuned.new_call().with_hooks([edit])
+    else:
+        call, weights = tuned.new_call(), _weights_of(tuned, parts)
 
-    call = tuned.new_call()
-    last_same, shape = _last_frozen_cut(call, batch[:1])
+    last_same = _last_frozen_cut(call, batch[:1], weights)
     start = call.stage_of(last_same, batch)
-    n_bytes = len(batch) * shape.numel() * model.dtype.itemsize
-    require_memory(n_bytes, "The activations to train on", "Use fewer positions.", model.device)
-    metric = move_prob(moves)
+    loss = None if teacher is None else towards(teacher, positions, batch)
+    frozen = kept_if_room(call, batch, lambda runs: runs.call.run(runs.batch, slice(start)))
 
-    def prepare(runs: Runs) -> dict[str, Tensor]:
-        frozen = call.run(runs.batch, slice(start))
-        (own,) = for_rows(metric, runs.rows, runs.n_rows).moves
-        return {
-            "x": frozen,
-            "right": move_mask(call.run(runs.batch, slice(start, None), frozen), own),
-        }
+    def output(rows: RowIndices) -> Output:
+        return call.run(batch[rows], slice(start, None), frozen(rows))
 
-    activations, right = by_chunk(call, batch, prepare).values()
-    optimizer, random = torch.optim.Adam(weights, lr), torch.Generator().manual_seed(seed)
-    with with_gradients(), progress_bar("Fine-tuning", steps, "step") as bar:
-        for step in range(steps):
-            rows = torch.randperm(len(batch), generator=random)[:batch_size]
-            out = call.run(batch[rows], slice(start, None), activations[rows])
-            loss = -out.log_probs.where(right[rows], -torch.inf).logsumexp(-1).mean()
-            if not (loss.requires_grad and loss.isfinite()):
-                cure = "Lower lr." if loss.requires_grad else "Name parts that reach the policy."
-                raise ValueError(f"The loss cannot be lowered at step {step}. {cure}")
-            optimizer.param_groups[0]["lr"] = lr * (1 - step / steps)
-            loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
-            bar.update()
-    tuned.name, tuned = f"{model.name} (tuned)", tuned.requires_grad_(False)
+    descent.run(weights, output, loss or _of_moves(call, batch, moves, output), len(batch))
+    if is_edit:
+        return edit
+    tuned.name = f"{model.name} (tuned)"
     tuned.same_up_to = {(tuned.fingerprint, model.fingerprint): last_same.name}
     return tuned
 
 
-def _weights_of(model: HookedModel[Any, Any], parts: str | Sequence[str]) -> list[nn.Parameter]:
-    named, found = dict(model.named_parameters()), dict[str, nn.Parameter]()
+def _of_moves(
+    call: Call, batch: Batch, moves: MoveSets, output: Callable[[RowIndices], Output]
+) -> Loss:
+    """The cross-entropy of each position's moves."""
+    if moves is None:
+        if (games := positions_of(batch)) is None:
+            raise ValueError("These positions have no played moves. Pass moves=.")
+        moves = games.move_indices(games.played)
+    metric = move_prob(moves)
+
+    def flags(runs: Runs) -> Tensor:
+        (own,) = for_rows(metric, runs.rows, runs.n_rows).moves
+        return move_mask(output(torch.arange(len(batch))[runs.rows]), own)
+
+    right = by_chunk(call, batch, flags)
+    return lambda out, rows: -out.log_probs.where(right[rows], -torch.inf).logsumexp(-1)
+
+
+def _weights_of(model: HookedModel[Any, Any], parts: str | Sequence[str]) -> list[Tensor]:
+    named, found = dict(model.named_parameters()), dict[str, Tensor]()
     for part in [parts] if isinstance(parts, str) else parts:
+        if not isinstance(part, str):
+            raise TypeError("A list of parts holds names of layers. Pass an SAE or an edit alone.")
         starts = tuple(
             f"{start}." for start in (model.policy_layers if part == "policy" else [part])
         )
@@ -117,10 +203,35 @@ def _weights_of(model: HookedModel[Any, Any], parts: str | Sequence[str]) -> lis
     return list(found.values())
 
 
+def _gains_of(sae: SAE, features: Index | Sequence[int | str] | None) -> Edit:
+    index = {} if features is None else {"feature": unit_indices(sae, features).tolist()}
+    gains = Gains("", _times_gains, (torch.ones(sae.cfg.d_sae),), index, row_wise=True)
+    return edit_within(sae, "acts_post", gains, allow_other_model=False)
+
+
+def _times_gains(features: Tensor, _: Point, gains: Float[Tensor, "1 feature"]) -> Tensor:
+    return features * gains[0]
+
+
+def _trainable(edit: Edit, model: HookedModel[Any, Any]) -> tuple[Edit, list[Tensor]]:
+    """A copy of an edit whose numbers are tensors of its own, and those tensors."""
+    if any(isinstance(value, Each) for value in (*edit.args, *edit.index.values())):
+        raise ValueError(
+            "This edit has Each(...) in it, so it suits these positions alone. Train one that is "
+            "the same in every position."
+        )
+    if not edit.args:
+        raise ValueError("This edit has no numbers to train. Give it some in `args`.")
+    numbers = (arg if isinstance(arg, Tensor) else torch.tensor(np.array(arg)) for arg in edit.args)
+    weights = [x.detach().to(model.device, model.dtype, copy=True) for x in numbers]
+    return replace(edit, args=tuple(weights)), weights
+
+
 @with_gradients()
-def _last_frozen_cut(call: Call, example: Batch) -> tuple[Point, torch.Size]:
-    """The last hook point at which a run can resume with no trained weight before it, and its
-    shape."""
+def _last_frozen_cut(call: Call, example: Batch, weights: Sequence[Tensor]) -> Point:
+    """The last hook point at which a run can resume with nothing trained before it."""
+    for weight in weights:
+        weight.requires_grad_()
     arriving = {cut: call.run(example, slice(stage)) for cut, stage in call.cuts(example).items()}
     *_, last = (cut for cut, activation in arriving.items() if not activation.requires_grad)
-    return last, arriving[last].shape
+    return last

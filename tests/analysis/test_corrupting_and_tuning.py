@@ -5,6 +5,7 @@ import torch
 from scipy.spatial.distance import jensenshannon
 
 import maialens as ml
+from tests.conftest import small_sae, tiny_model
 from tests.helpers import close
 
 FORK = "r3k3/pp3ppp/8/3N4/8/8/PP3PPP/4K3 w - - 0 30"
@@ -96,3 +97,79 @@ def test_a_tuned_copy_takes_what_was_learned_before_its_trained_layers(model, po
     for other in (tuned, ml.fine_tune(model, positions, parts="blocks.1.mlp", steps=1)):
         with pytest.raises(ValueError, match="other weights"):
             ml.ablate(other, positions, sae)
+
+
+def plainly_trained(weights, run, teacher, steps, lr):
+    optimizer = torch.optim.Adam([weight.requires_grad_() for weight in weights])
+    for step in range(steps):
+        optimizer.param_groups[0]["lr"] = lr * (1 - step / steps)
+        optimizer.zero_grad()
+        log_probs = run().log_probs.where(teacher.legal, 0)
+        torch.nn.functional.kl_div(log_probs, teacher.probs, reduction="batchmean").backward()
+        optimizer.step()
+
+
+def test_a_teacher_is_followed_as_by_torchs_kl_with_or_without_room(model, positions, monkeypatch):
+    teacher, plain = tiny_model(seed=1), tiny_model()
+    weights = list(plain.blocks[1].parameters())
+    plainly_trained(weights, lambda: plain(positions), teacher(positions), 3, 0.01)
+
+    def tuned(given):
+        return ml.fine_tune(model, positions, teacher=given, parts="blocks.1", steps=3, lr=0.01)
+
+    def no_room(n_bytes, *_):
+        raise MemoryError
+
+    copies = [tuned(teacher), tuned(teacher(positions))]
+    monkeypatch.setattr("maialens.analysis.descent.require_memory", no_room)
+    for copy in [*copies, tuned(teacher)]:
+        close(copy(positions).probs, plain(positions).probs.detach(), 1e-3)
+    with pytest.raises(ValueError, match="same positions, in the same order"):
+        tuned(teacher(positions[::-1]))
+    with pytest.raises(ValueError, match="not both"):
+        ml.fine_tune(model, positions, positions.moves, teacher=teacher)
+
+
+@pytest.mark.parametrize("architecture", ["standard", "topk"])
+def test_gains_are_trained_as_by_hand_on_a_released_network(maia1, real_positions, architecture):
+    hook, positions = "cnn.blocks.4.hook_resid_post", real_positions[::125]
+    sae = small_sae(maia1, positions, hook, pooled=False, architecture=architecture)
+    teacher, by_hand = maia1(positions.without_history()), torch.ones(20)
+
+    def scaled(x, hook):
+        features = sae.encode(x.permute(0, 2, 3, 1)).detach()
+        return x + (sae.decode(features * by_hand) - sae.decode(features)).permute(0, 3, 1, 2)
+
+    def run():
+        return maia1.run_with_hooks(positions, [(hook, scaled)])
+
+    plainly_trained([by_hand], run, teacher, 3, 0.03)
+    gains = ml.fine_tune(maia1, positions, teacher=teacher, parts=sae, steps=3)
+    close(gains.vector, by_hand.detach(), 1e-3)
+    close(ml.steer(maia1, positions, gains).probs, run().probs.detach(), 1e-3)
+    one = int((gains.vector - 1).abs().argmax())
+    alone = gains.at(feature=one), ml.scale_feature(sae, one, gains.vector[one])
+    close(*(ml.steer(maia1, positions, edit).probs for edit in alone))
+    only = ml.fine_tune(maia1, positions, teacher=teacher, parts=sae, features=[one], steps=2)
+    for edit in (alone[0], only):
+        assert (edit.vector != 1).nonzero().tolist() == [[one]]
+    assert ml.Player(maia1, edits=gains).moves(positions).tolist() == run().top_index.tolist()
+
+
+def test_an_edits_amount_is_recovered_from_its_effect(model, positions):
+    def edit(factor):
+        return ml.edits.scale(("z", 1), factor, head=2)
+
+    teacher, start = ml.steer(model, positions, edit(2.0)), edit(1)
+    found = ml.fine_tune(model, positions, teacher=teacher, parts=start, steps=60, lr=0.1)
+    assert (float(found.args[0]), start.args) == (pytest.approx(2, abs=0.1), (1,))
+    with pytest.raises(ValueError, match="Each"):
+        ml.fine_tune(model, positions, parts=edit(ml.Each([1.0] * 10)))
+
+
+def test_a_model_that_teaches_itself_stays_exactly_as_it_is(mini, many, model, sae):
+    # Batches of another size than the teacher's, so that they round differently.
+    options = {"steps": 3, "batch_size": 7}
+    tuned = ml.fine_tune(mini, many[:50], teacher=mini, parts=["cnn", "policy"], **options)
+    assert tuned.fingerprint == mini.fingerprint
+    assert (ml.fine_tune(model, many[:50], teacher=model, parts=sae, **options).vector == 1).all()
