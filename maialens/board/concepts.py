@@ -14,6 +14,7 @@ with Black to move, `e4` is the real board's e5, and `mine` is Black.
 | `rook_pinned_opponent`, ... | such a piece of that side is pinned to its king |
 | `no_longer_attacked_e4` | it is threatened, and after the move that square is not |
 | `SQUARE_CONCEPTS` | these hold or fail on each square; see `maialens.board.square_concepts` |
+| `last_move_to`, `solution_3_to`, ... | see `maialens.board.move_concepts` |
 """
 
 import difflib
@@ -24,6 +25,7 @@ import chess
 import numpy as np
 from jaxtyping import Bool, Int
 
+from maialens.board import move_concepts
 from maialens.board.bitboards import SQUARE, Bitboards, Squares, unpack
 from maialens.board.plies import mover_square
 from maialens.board.positions import Moves, Positions
@@ -81,9 +83,10 @@ _DANGERS = {
     for name in PLAYING_DUMB_CONCEPTS
     if re.fullmatch(r"threatened_..|.*(danger|pinned)_mine|.*(fork|capture).*_opponent", name)
 }
-_OF_A_MOVE = {*NO_LONGER_ATTACKED_CONCEPTS, *OF_THE_MOVE}
+_OF_A_MOVE = {*NO_LONGER_ATTACKED_CONCEPTS, *OF_THE_MOVE, move_concepts.HANGS_PIECE}
 _ALL = {*STRATEGIC_CONCEPTS, *PIECE_CONCEPTS, *THREATENED_CONCEPTS, *SQUARE_CONCEPTS, *_OF_A_MOVE}
-_ALL |= {*THREATENING_CONCEPTS, *TACTICAL_CONCEPTS}
+_ALL |= {*THREATENING_CONCEPTS, *TACTICAL_CONCEPTS, *move_concepts.OF_THE_LAST_MOVE}
+_ALL |= {move_concepts.ALTERED, "solution", "solution_1_from", "solution_3_to"}
 _ROWS_AT_ONCE = 8192
 _MIRRORED = list(map(chess.square_mirror, chess.SQUARES))
 
@@ -92,9 +95,11 @@ def label_by_name(
     positions: Positions, names: Sequence[str], moves: Moves | None
 ) -> dict[str, Bool[np.ndarray, "position *square"]]:
     """Each concept's flags. Those of squares are in the order of the real board."""
-    for name in (name for name in names if name not in _ALL):
-        nearest = ", ".join(difflib.get_close_matches(name, _ALL, cutoff=0))
-        raise ValueError(f"There is no concept {name!r}. The nearest: {nearest}.")
+    for name in names:
+        if name not in _ALL and not move_concepts.OF_THE_SOLUTION.fullmatch(name):
+            nearest = ", ".join(difflib.get_close_matches(name, _ALL, cutoff=0))
+            raise ValueError(f"There is no concept {name!r}. The nearest: {nearest}.")
+        move_concepts.check_known(positions, name)
     move = positions.played if moves is None else positions.move_indices(moves)
     about_a_move = [name for name in names if name in _OF_A_MOVE]
     if about_a_move and (move == NO_MOVE).any():
@@ -109,7 +114,8 @@ def label_by_name(
         order = np.asarray(mover_square(np.arange(64), white[:, None]))
         by_square = label_squares(boards, move[rows], set(names)).items()
         on_real_board = {name: np.take_along_axis(x, order, axis=1) for name, x in by_square}
-        parts.append(_label(boards, move[rows], set(names)) | on_real_board)
+        of_moves = move_concepts.label_moves(positions[rows], move[rows], set(names))
+        parts.append(_label(boards, move[rows], set(names)) | on_real_board | of_moves)
     return {name: np.concatenate([part[name] for part in parts]) for name in names}
 
 

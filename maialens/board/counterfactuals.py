@@ -1,16 +1,16 @@
 """Positions that differ from a given one by a single piece, and are still legal.
 
 Squares are those of the real board. An altered position keeps its ratings, its game, its counters,
-its `meta`, its played move if that is still legal, and its history, through which the alteration is
-carried back (see `maialens.board.carrying_back`). It loses any castling right or en passant
-capture that it no longer has.
+its `meta`, its played move and its solution if those are still legal, and its history, through
+which the alteration is carried back (see `maialens.board.carrying_back`). It loses any castling
+right or en passant capture that it no longer has.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product, zip_longest
-from typing import Literal
+from typing import Literal, get_args
 
 import chess
 import numpy as np
@@ -19,6 +19,7 @@ from jaxtyping import Bool, Int
 from maialens.board import plies
 from maialens.board.notation import MoveLike, about_position, parse_board, parse_move, parse_square
 from maialens.board.positions import Moves, Positions
+from maialens.board.solutions import is_playable
 
 Squares = str | Sequence[str]
 """One square's name for all positions, or one for each. It is on the real board, unless it is a
@@ -152,8 +153,7 @@ def counterfactuals(
         raise ValueError(
             f"counterfactuals takes one position, not {len(position)}. Index them: positions[0]."
         )
-    if unknown := set(kinds) - {"remove", "move", "add"}:
-        raise ValueError(f"{unknown.pop()!r} is not 'remove', 'move' or 'add'.")
+    check_kinds(kinds)
     (board,) = position.without_history().boards
     kept = [] if keep is None else [parse_move(board, keep)]
     found = {}
@@ -161,6 +161,48 @@ def counterfactuals(
         with suppress(ValueError):
             found[name] = _altered(board, changes, kept)
     return position[[0] * len(found)].with_alterations(list(found.values())), list(found)
+
+
+def check_kinds(kinds: Sequence[Kind]) -> None:
+    if unknown := set(kinds) - set(get_args(Kind)):
+        raise ValueError(f"{unknown.pop()!r} is not 'remove', 'move' or 'add'.")
+
+
+def in_random_order(
+    board: chess.Board, kind: Kind, protected: Set[int], lines: Sequence[Sequence[str]], seed: int
+) -> Iterator[chess.Board]:
+    """The legal boards after one kind of change, of which each is made only when it is asked for.
+
+    The order is drawn from the mover's side, so it is the same with the colours exchanged.
+
+    Args:
+        board: The board to alter.
+        kind: The kind of change.
+        protected: The real squares that must stay as they are.
+        lines: Lines of moves that must stay legal.
+        seed: The seed of the order.
+    """
+    squares = plies.mover_square(np.arange(64), board.turn)
+    draws = np.random.default_rng(seed).random((64, 2, 7))[squares].tolist()
+
+    def draw(changes: Changes) -> float:
+        total = 0.0
+        for at, piece in changes.items():
+            total += (
+                draws[at][piece.color == board.turn][piece.piece_type] if piece else draws[at][0][0]
+            )
+        return total % 1
+
+    allowed = (
+        changes for _, changes in _all_changes(board, [kind]) if protected.isdisjoint(changes)
+    )
+    for changes in sorted(allowed, key=draw):
+        try:
+            altered = _altered(board, changes, [])
+        except ValueError:
+            continue
+        if all(is_playable(altered, line) for line in lines):
+            yield altered
 
 
 def without_each_piece(
@@ -196,10 +238,11 @@ def without_each_piece(
 def _all_changes(board: chess.Board, kinds: Sequence[Kind]) -> Iterator[tuple[str, Changes]]:
     names, empty = chess.SQUARE_NAMES, list(chess.SquareSet(~board.occupied & chess.BB_ALL))
     for origin, piece in sorted(board.piece_map().items()):
+        name = f"{piece}{names[origin]}"
         if "remove" in kinds:
-            yield f"-{piece}{names[origin]}", {origin: None}
+            yield f"-{name}", {origin: None}
         for target in empty if "move" in kinds else ():
-            yield f"{piece}{names[origin]}-{names[target]}", {origin: None, target: piece}
+            yield f"{name}-{names[target]}", {origin: None, target: piece}
     for symbol, target in product("PNBRQpnbrq", empty) if "add" in kinds else ():
         yield f"+{symbol}{names[target]}", {target: chess.Piece.from_symbol(symbol)}
 
@@ -238,7 +281,7 @@ def _altered(board: chess.Board, changes: Changes, kept: list[chess.Move]) -> ch
     for square, piece in changes.items():
         altered.set_piece_at(square, piece)
     altered.castling_rights = altered.clean_castling_rights()
-    if altered.status() & chess.Status.INVALID_EP_SQUARE:
+    if altered.ep_square and altered.status() & chess.Status.INVALID_EP_SQUARE:
         altered.ep_square = None
     try:
         parse_board(altered)

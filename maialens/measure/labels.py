@@ -41,7 +41,7 @@ def label_concepts(
             from `maialens.concepts`, in which any square is named from the mover's side; a function
             from the real `chess.Board` to a flag, or to squares or 64 flags; or, in a dict or a
             data frame, flags for each position or for each square of its real board.
-        moves: The moves that `no_longer_attacked_*`, `move_from` and `move_to` are about: one for
+        moves: The moves that `no_longer_attacked_*` and the `move_*` concepts are about: one for
             all positions or one for each. By default they are the moves that were played.
 
     Returns:

@@ -48,6 +48,28 @@ class PositionMoves(PositionBoards):
         """
         return [list(moves) for moves in self._best_moves]
 
+    @property
+    def solutions(self) -> list[list[str]]:
+        """Each puzzle's whole solution as UCI on the real board: the mover's move, the reply, and
+        so on. The list is empty where there is none.
+
+        The concepts `solution_1_to`, `solution_3_from` and so on give these moves' squares.
+        """
+        return list(map(list, self._lines))
+
+    @property
+    def last_moves(self) -> list[str | None]:
+        """The opponent's move that led to each position, as UCI; `None` where it has no history.
+
+        >>> ml.Positions.from_fens(["startpos moves e4 c5", "startpos"], elo=1500).last_moves
+        ['c7c5', None]
+        """
+        before = self._histories.earlier(np.array([1]))[:, 0]
+        names = plies.move_names(before["move"], before["white"])
+        return [
+            name if n else None for name, n in zip(names, self._column("n_earlier"), strict=True)
+        ]
+
     def legal_mask(self) -> Bool[np.ndarray, "position move"]:
         """Find the legal moves of every position.
 

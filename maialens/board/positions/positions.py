@@ -21,6 +21,7 @@ from maialens.board.reading.columns import Columns
 from maialens.board.reading.filters import Filter, GameFilter, Speed
 from maialens.board.reading.formats import Format, Source, open_source
 from maialens.board.reading.stream import read_chunks
+from maialens.board.solutions import LineLike, as_column, is_playable, parse_line
 from maialens.board.vocabulary import NO_MOVE
 from maialens.plumbing.columns import in_common_order
 from maialens.plumbing.display import html_of
@@ -125,7 +126,8 @@ class Positions(PositionMoves):
             columns: For a table, the name of the column that has each role, or `None` if none
                 has: `{"opponent_elo": "opp_rating_before"}`. The roles are `board`, `move`,
                 `best_moves`, `active_elo`, `opponent_elo`, `white_elo`, `black_elo`, `game_id`,
-                `fen_with_history` and `movetext`. Those left out are found by their usual names.
+                `fen_with_history`, `solution_moves` and `movetext`. Those left out are found by
+                their usual names.
             allow_cut_off: Read a compressed file that ends early, such as a download that was
                 stopped on purpose, up to its last whole game or row.
             meta: Keep the games' tags, or the table's other columns, as `meta`.
@@ -194,7 +196,8 @@ class Positions(PositionMoves):
             columns: For a table, the name of the column that has each role, or `None` if none
                 has: `{"opponent_elo": "opp_rating_before"}`. The roles are `board`, `move`,
                 `best_moves`, `active_elo`, `opponent_elo`, `white_elo`, `black_elo`, `game_id`,
-                `fen_with_history` and `movetext`. Those left out are found by their usual names.
+                `fen_with_history`, `solution_moves` and `movetext`. Those left out are found by
+                their usual names.
             allow_cut_off: Read a compressed file that ends early, such as a download that was
                 stopped on purpose, up to its last whole game or row.
             meta: Keep the games' tags, or the table's other columns, as each chunk's `meta`. A
@@ -225,6 +228,30 @@ class Positions(PositionMoves):
             other, _histories=histories, _game=self.game, _meta=self._meta, _original=self
         )
 
+    def with_solutions(self, solutions: str | Iterable[LineLike]) -> Self:
+        """Give each position a line of moves, as a puzzle has, in place of any that it had.
+
+        Args:
+            solutions: For each position, the moves of both sides in turn, as a list or as one text
+                of SAN or UCI on the real board; or `None`. A single text serves all positions. An
+                illegal move is an error.
+
+        Returns:
+            The same positions with these `solutions`. The first move of each becomes the played
+            move, as in a file of puzzles.
+
+        >>> Positions.from_fens("startpos", 1500).with_solutions("1. e4 c5 2. Nf3").solutions
+        [['e2e4', 'c7c5', 'g1f3']]
+        """
+        lines, played = [], self.played
+        given = zip(self._present_boards(), self.one_each(solutions, "solutions"), strict=True)
+        for row, (board, solution) in enumerate(given):
+            with about_position(row):
+                lines.append(line := parse_line(board, solution))
+            if line:
+                played[row] = plies.move_index(chess.Move.from_uci(line[0]), board.turn)
+        return replace(self, _solutions=as_column(lines), _played=played)
+
     def with_alterations(self, boards: Sequence[chess.Board]) -> Self:
         """These positions with one piece removed, added or moved, in their histories as well.
 
@@ -236,9 +263,11 @@ class Positions(PositionMoves):
 
         Returns:
             Positions with the same ratings, games, identities, counters and `meta`. Each keeps its
-            played move if that is still legal, and loses its best moves.
+            played move if that is still legal, and its solution if all of that is. It loses its
+            best moves.
         """
-        present = plies.to_plies([[plies.snapshot(b)] for b in self.one_each(boards, "boards")])
+        boards = self.one_each(boards, "boards")
+        present = plies.to_plies([[plies.snapshot(board)] for board in boards])
         for counter in ("halfmove_clock", "fullmove_number"):
             present[counter] = self._column(counter)
         altered = replace(self, _histories=self._histories.altered(present))
@@ -247,6 +276,10 @@ class Positions(PositionMoves):
             altered,
             _played=np.where(is_legal, self.played, NO_MOVE),
             _best_moves=_no_best_moves(len(self)),
+            _solutions=as_column(
+                line if is_playable(board, line) else ()
+                for board, line in zip(boards, self._lines, strict=True)
+            ),
             report=None,
             _original=self,
             skipped={},
@@ -261,13 +294,15 @@ class Positions(PositionMoves):
         Returns:
             The positions after them, with the same games and `meta`, and with histories that hold
             these. The other player is now the mover, so the two ratings change places. A move that
-            ends the game is an error.
+            ends the game is an error. After a solution's first move, the rest of it is the
+            solution, and its next move is the played one.
 
         >>> Positions.from_fens(chess.STARTING_FEN, 1200, 1800).push("e4").push("c5").ply.tolist()
         [2]
         """
-        return type(self)(
-            self._histories.pushed(self.move_indices(self.played if moves is None else moves)),
+        indices = self.move_indices(self.played if moves is None else moves)
+        after = type(self)(
+            self._histories.pushed(indices),
             elo=self.opponent_elo,
             opponent_elo=self.elo,
             _game=self.game,
@@ -275,6 +310,10 @@ class Positions(PositionMoves):
             _best_moves=_no_best_moves(len(self)),
             _meta=self._meta,
         )
+        if self._solutions is None:
+            return after
+        pairs = zip(self._lines, self.move_names(indices), strict=True)
+        return after.with_solutions(line[1:] if line[:1] == (move,) else () for line, move in pairs)
 
     def without_history(self) -> Self:
         """Drop the earlier boards of each position. Maia-2 cannot tell the difference.
@@ -290,7 +329,8 @@ class Positions(PositionMoves):
 
         Returns:
             A data frame with a row for each position, and the columns `board`, `move`,
-            `active_elo`, `opponent_elo`, `game_id`, `best_moves` and `fen_with_history`.
+            `active_elo`, `opponent_elo`, `game_id`, `best_moves` and `fen_with_history`. Puzzles
+            also have `solution_moves`.
 
         >>> frame = Positions.from_fens("startpos moves e4", elo=1500, moves="c5").to_frame()
         >>> frame.loc[0, ["move", "fen_with_history"]].tolist()
@@ -318,7 +358,8 @@ class Positions(PositionMoves):
             path: The file. A damaged one is an error.
 
         Returns:
-            The positions, with their histories, games, moves, `meta`, `report` and `original`.
+            The positions, with their histories, games, moves, solutions, `meta`, `report` and
+            `original`.
 
         >>> import tempfile
         >>> with tempfile.TemporaryDirectory() as folder:

@@ -12,6 +12,7 @@ from maialens.board.history import Histories
 from maialens.board.meta import Meta
 from maialens.board.ratings import Ratings, checked_ratings, elo_to_level
 from maialens.board.reading.records import ReadReport
+from maialens.board.solutions import Line, as_column
 from maialens.board.splits import rows_of_parts, split_by_game
 from maialens.plumbing.columns import require_row_order
 
@@ -34,6 +35,8 @@ class PositionRows:
     _played: Int[np.ndarray, " position"]
     _best_moves: np.ndarray
     _meta: Meta | None = None
+    _solutions: np.ndarray | None = None
+    """A `Line` for each position, unless none has a solution."""
     report: ReadReport | None = None
     """What was kept and skipped in reading these positions; `None` if they are not from a file."""
     _original: Any = None
@@ -56,7 +59,7 @@ class PositionRows:
             index = np.atleast_1d(given) if np.size(given) else np.arange(0)
             if index.dtype == bool:
                 require_row_order(given, "the mask")
-        names = (*_ARRAYS, "_histories", "_meta", "_original")
+        names = (*_ARRAYS, "_histories", "_meta", "_solutions", "_original")
         columns = {name: getattr(self, name) for name in names}
         parts = {name: column[index] for name, column in columns.items() if column is not None}
         return replace(self, skipped={}, **parts)
@@ -85,6 +88,7 @@ class PositionRows:
         return cls(
             Histories.concat([part._histories for part in parts]),
             _meta=Meta.concat(metas) if len(metas) == len(parts) else None,
+            _solutions=as_column(line for part in parts for line in part._lines),
             _original=cls.concat(originals) if len(originals) == len(parts) else None,
             **fields,
         )
@@ -177,6 +181,10 @@ class PositionRows:
         if self._original is None:
             raise ValueError("These positions were not made by altering others.")
         return self._original.with_elo(self.elo, self.opponent_elo)
+
+    @property
+    def _lines(self) -> list[Line]:
+        return [()] * len(self) if self._solutions is None else self._solutions.tolist()
 
     def one_each(self, values: object, name: str) -> list:
         """Spread an argument over the positions.

@@ -17,7 +17,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from maialens.board.meta import Meta
+from maialens.board.notation import MoveError
+from maialens.board.reading.columns import key_of
 from maialens.board.reading.records import ReadReport
+from maialens.board.solutions import Line, as_column, parse_line
 from maialens.board.vocabulary import NO_MOVE
 from maialens.plumbing.files import DamagedError, atomic, check_format, format_stamp
 
@@ -46,6 +49,8 @@ def to_frame(positions: "Positions") -> "pandas.DataFrame":
         "best_moves": list(map(" ".join, positions.best_moves)),
         "fen_with_history": positions.fens_with_history,
     }
+    if any(solutions := positions.solutions):
+        columns["solution_moves"] = list(map(" ".join, solutions))
     return pandas.DataFrame(columns)
 
 
@@ -95,6 +100,7 @@ def _flattened(positions: "Positions") -> tuple["pandas.DataFrame", dict[str, An
     frames = [to_frame(positions).assign(identity=positions.identity)]
     about: dict[str, Any] = {
         "has_meta": positions._meta is not None,
+        "knows_solutions": True,
         "report": positions.report and vars(positions.report),
         "skipped": list(positions.skipped.items()),
     }
@@ -137,16 +143,40 @@ def _rebuilt(
         counts = {name: Counter(report[name]) for name in ("skipped_games", "skipped_positions")}
         report = ReadReport(**report | counts)
     original = about.get("original")
+    if about.get("knows_solutions"):
+        lines = [tuple(text.split()) for text in frame.get("solution_moves", ())]
+    else:
+        lines = _solutions_in_meta(positions, frame.move, meta)
     return replace(
         positions,
         _histories=histories,
         _played=played,
         _best_moves=np.fromiter((tuple(text.split()) for text in frame.best_moves), dtype=object),
         _meta=Meta(meta, np.arange(len(meta)), frozenset(meta)) if about["has_meta"] else None,
+        _solutions=as_column(lines),
         report=report,
         _original=_rebuilt(kind, _under(frame, _ORIGINAL), original) if original else None,
         skipped=dict(about["skipped"]),
     )
+
+
+def _solutions_in_meta(
+    positions: "Positions", played: "pandas.Series", meta: "pandas.DataFrame"
+) -> list[Line]:
+    """Earlier files have a puzzle's moves only as Lichess's text, after the move that sets it."""
+    names = {key_of(name): name for name in meta}
+    if not names.keys() >= {"puzzleid", "moves"}:
+        return []
+    lines = (tuple(str(text).split()[1:]) for text in meta[names["moves"]])
+    found = []
+    for board, move, line in zip(positions._present_boards(), played, lines, strict=True):
+        try:
+            parsed = parse_line(board, line)
+        except MoveError:
+            parsed = ()
+        # A position that was pushed or replaced since has no played move.
+        found.append(parsed if parsed[:1] == (move,) else ())
+    return found
 
 
 def _under(frame: "pandas.DataFrame", prefix: str) -> "pandas.DataFrame":

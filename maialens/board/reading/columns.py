@@ -10,6 +10,7 @@ ROLES = {
     "move": "uci san move_uci move_san uci_move san_move played played_move move_played "
     "next_move human_move actual_move",
     "best_moves": "best_move bm",
+    "solution_moves": "",
     "active_elo": "elo mover_elo player_elo elo_self",
     "opponent_elo": "opp_elo elo_oppo opponents_elo inactive_elo",
     "white_elo": "players_white_elo",
@@ -96,7 +97,7 @@ def _has_boards(header: Sequence[str], found: dict[str, int], given: Columns) ->
 
 
 def _of_positions(header: Sequence[str], found: dict[str, int], given: Columns) -> dict[str, int]:
-    has_moves = found.keys() & {"move", "best_moves"}
+    has_moves = found.keys() & {"move", "best_moves", "solution_moves"}
     if "movetext" in found and not has_moves:
         name = header[found["movetext"]]
         raise ValueError(

@@ -20,6 +20,7 @@ from maialens.board.notation import (
 from maialens.board.pasts import Past, Step
 from maialens.board.plies import Snapshot, move_index, with_last_move
 from maialens.board.ratings import MAX_ELO, MIN_ELO
+from maialens.board.solutions import Line
 from maialens.board.vocabulary import NO_MOVE
 
 NO_RATING, NO_CLOCKS, VARIANT, GAME_OVER = "no rating", "no clocks", "variant", "mate or stalemate"
@@ -58,6 +59,8 @@ class Record:
     bare: bool = False
     best_moves: tuple[str, ...] = ()
     """Of a bare position, where its file gives them."""
+    solution: Line = ()
+    """Of a puzzle."""
     game: str | None = None
     """Of a bare position, where its file names one."""
     skipped: str | None = None

@@ -13,6 +13,7 @@ from maialens.board.meta import Meta
 from maialens.board.plies import game_id, stable_id
 from maialens.board.reading.filters import ALL_FILTERED, GameFilter
 from maialens.board.reading.records import NO_CLOCKS, NO_RATING, ReadReport, Record
+from maialens.board.solutions import as_column
 
 _RECORDS_PER_CHUNK, _POSITIONS_PER_CHUNK = 256, 4096
 _CURES = {
@@ -38,6 +39,7 @@ class Chunk(NamedTuple):
     played: Int[np.ndarray, " position"]
     best_moves: np.ndarray
     meta: Meta | None
+    solutions: np.ndarray | None
 
 
 def read_chunks(
@@ -109,7 +111,9 @@ def _chunk(kept: list[Kept], rules: GameFilter, with_meta: bool) -> Chunk:
     best_moves = np.fromiter((record.best_moves for record in records), dtype=object)
     typed = {name for record in records for name in record.typed} if with_meta else set()
     meta = Meta.of([record.meta() for record in records], owner, typed) if with_meta else None
-    return Chunk(histories, own, opponent, np.array(games)[owner], played, best_moves[owner], meta)
+    solutions = as_column(records[index].solution for index in owner.tolist())
+    game = np.array(games)[owner]
+    return Chunk(histories, own, opponent, game, played, best_moves[owner], meta, solutions)
 
 
 def _warn_of_faults(report: ReadReport) -> None:

@@ -20,6 +20,7 @@ from maialens.board.reading.records import (
 )
 from maialens.board.reading.table_files import Table
 from maialens.board.reading.table_rows import Cells, rows_by_role
+from maialens.board.solutions import parse_line
 
 _POSITIONS_REMEMBERED = 200_000
 
@@ -86,21 +87,25 @@ def _past(cells: Cells, previous: Past | None) -> Past:
 
 def _fill(record: Record, past: Past, cells: Cells) -> None:
     best_moves = re.findall(r"[^\s,;|\[\]'\"]+", cells.get("best_moves", ""))
+    if text := cells.get("solution_moves"):
+        record.solution = parse_line(past.board, text)
+        best_moves = best_moves if "best_moves" in cells else list(record.solution[:1])
     # Never in a column of played moves, among which an engine's would go unnoticed.
-    stand_in = best_moves[0] if best_moves and "move" not in cells else None
+    stand_in = None if "move" in cells else next(iter([*record.solution, *best_moves]), None)
     record.set_position(past, cells.get("move") or stand_in, best_moves)
     record.game, record.ratings = cells.get("game_id") or None, _ratings(cells, past.board.turn)
 
 
 def _fill_puzzle(record: Record, past: Past, cells: Cells) -> None:
     """The FEN is from before the opponent's move, which sets the puzzle."""
-    setup, given, *_ = [*cells["puzzle"].split(), "", ""]
+    setup, given, *_ = [*(words := cells["puzzle"].split()), "", ""]
     board = (past := past.continued(["moves", setup])).board
     best = [solution := parse_move(board, given)]
     # Lichess lists one solution, and accepts any mate.
     if _mates(board, solution):
         best += [move for move in list(board.legal_moves) if _mates(board, move)]
     record.set_position(past, solution, best)
+    record.solution = parse_line(board, words[1:])
     record.game, record.ratings = cells.get("game_id") or None, _ratings(cells, board.turn)
 
 
