@@ -4,6 +4,7 @@ import torch
 
 from maialens.analysis.sweeps import Model, Scores, tabulate
 from maialens.hooks.contract import Inputs
+from maialens.hooks.post_norm import as_last_stream
 from maialens.hooks.runs import Runs
 from maialens.measure import metrics
 from maialens.measure.metrics import Metric, MetricLike
@@ -18,7 +19,9 @@ def logit_lens(
 ) -> Result:
     """Score the output that each residual stream would give if it were the last.
 
-    For those whole outputs, use the cache's `logit_lens()`.
+    In a post-norm network, such as Maia-3 or Leela, a stream first passes through the later norms,
+    without their biases, as in Sandmann et al. (2025). For the whole outputs, use the cache's
+    `logit_lens()`.
 
     Args:
         model: The model.
@@ -38,14 +41,14 @@ def logit_lens(
         model.to_tokens(positions),
         model.residual_streams,
     )
-    last = call.point(names[-1])
+    *_, last = points = list(map(call.point, names))
     tail = slice(call.stage_of(last, batch), None)
 
     def work(runs: Runs, metric: Metric) -> Scores:
         if runs.call.watch:
             raise ValueError("The logit lens scores outputs. Use a metric of moves, or the value.")
         score, reading_out = metric.bind(runs.clean), runs.call.without_anything_at(last)
-        streams = (runs.activation(call.point(name)) for name in names)
+        streams = (as_last_stream(runs.model, at, runs.activation(at)) for at in points)
         scores = [score(reading_out.run(runs.batch, tail, stream)) for stream in streams]
         return {"values": torch.stack(scores, dim=1)}
 

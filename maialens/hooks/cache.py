@@ -69,7 +69,7 @@ class Cache(ActivationCache):
         names = [name for name in self.model.residual_streams if name in self.cache_dict]
         if not names:
             raise KeyError(f"The cache has none of {', '.join(self.model.residual_streams)}.")
-        return {name: self.model.read_out(self.batch, self._batched(name)) for name in names}
+        return {name: self.model.read_out(self.batch, self._batched(name), name) for name in names}
 
     def checked(self, point: Point) -> Tensor:
         """The whole activation at a hook point, unless the model would no longer give it."""

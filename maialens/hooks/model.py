@@ -23,6 +23,7 @@ from maialens.hooks.contract import Inputs, Joiner
 from maialens.hooks.forward_pass import Action
 from maialens.hooks.names import HookName, NamesFilter
 from maialens.hooks.point import Point
+from maialens.hooks.post_norm import as_last_stream
 from maialens.hooks.reading import Reading
 from maialens.hooks.real_board import RealBoardTensor, marked, unmarked
 from maialens.hooks.runs import Watcher
@@ -244,17 +245,24 @@ class HookedModel(ModelWithAttachments[BatchT, OutputT]):
         """
         return self.run_with_cache(inputs, saes=saes, **options)  # type: ignore[arg-type]
 
-    def read_out(self, inputs: Inputs, stream: Float[Tensor, "batch ..."]) -> OutputT:
+    def read_out(
+        self, inputs: Inputs, stream: Float[Tensor, "batch ..."], hook: HookName | None = None
+    ) -> OutputT:
         """Finish a run from any residual stream, as the logit lens does.
 
         Args:
             inputs: The positions that the stream is of.
             stream: What to take for the last residual stream, after its hooks and any SAE.
+            hook: The residual stream that it comes from, by default the last. In a post-norm
+                network, it then passes through the later norms, without their biases.
 
         Returns:
             The model's output.
         """
         last = self.residual_streams[-1]
+        if (point := self.point(hook or last)).name not in self.residual_streams:
+            raise ValueError(f"{point.name} is not one of {', '.join(self.residual_streams)}.")
+        stream = as_last_stream(self, point, stream)
         call = self.new_call().without_anything_at(self.point(last))
         return self._run(call, self.to_tokens(inputs), _Request(last, stream))
 

@@ -6,10 +6,11 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
-from torch import Tensor
+from torch import Tensor, nn
 
 from maialens.hooks.axes import Axis
 from maialens.hooks.layers import LayerNorm
+from maialens.hooks.point import Point
 from maialens.hooks.staged import Stage
 from maialens.hooks.transformer import MLP, Attention, Block, Config, Stream
 
@@ -61,3 +62,19 @@ class PostNormBlock(Block):
             lambda x: self.ln2(x + self.hook_mlp_out(self.mlp(self.hook_mlp_in(x)))),
             self.hook_resid_post,
         ]
+
+
+def as_last_stream(model: nn.Module, point: Point, stream: Tensor) -> Tensor:
+    """What a residual stream becomes if no later layer writes to it (Sandmann et al., 2025).
+
+    A post-norm stream still passes through the later norms, whose gains rescale each dimension as
+    the heads expect. Their biases are left out, since those write. Any other stream stays as it is.
+    """
+    is_later = False
+    for block in (module for module in model.modules() if isinstance(module, PostNormBlock)):
+        is_later |= point is block.hook_resid_pre
+        for norm, after in ((block.ln1, block.hook_resid_mid), (block.ln2, block.hook_resid_post)):
+            if is_later:
+                stream = norm.without_hooks(stream) - norm.bias
+            is_later |= point is after
+    return stream
