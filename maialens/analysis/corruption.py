@@ -1,23 +1,37 @@
 """A corrupt twin for each position, to patch against, after Jenner et al. (2024).
 
-1. Every legal change of one piece that keeps the move legal is run.
-2. A change removes the move's point if the move's probability falls below a limit.
-3. Of those, the least is the one that best preserves the policy over the *other* moves.
+1. Legal changes of one piece that keep the move legal are run: all the removals and, where none of
+   those works, a random sample of the other changes.
+2. A change works if the move's probability falls below a limit.
+3. Of those, the least is the one that best preserves a policy: the model's own over the *other*
+   moves, or all of a second network's.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import chess
+import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from maialens.board.counterfactuals import Kind, counterfactuals
+from maialens.analysis.roles import Role
+from maialens.board.counterfactuals import Kind, check_kinds, in_random_order
 from maialens.board.positions import Moves, Positions
-from maialens.model.chess_model import ChessModel, ChessOutput, require_chess
+from maialens.hooks.indexing import Index, flags_along
+from maialens.measure.labels import Rule
+from maialens.model.chess_model import SQUARES, ChessModel, ChessOutput, require_chess
 from maialens.plumbing.progress import progress_bar
+
+Accept = Callable[[ChessOutput, ChessOutput], Bool[Tensor, " candidate"]]
+"""From the model's outputs before and after some changes, to whether each change may be used."""
+_Candidates = list[tuple[int, chess.Board]]
+"""Altered boards, each with the row of the position that it was made from."""
+
+_POSITIONS_AT_ONCE, _CANDIDATES_AT_ONCE = 256, 1024
 
 
 @torch.no_grad()
@@ -28,11 +42,16 @@ def corrupt(
     *,
     below: float = 0.1,
     kinds: Sequence[Kind] = ("remove", "move", "add"),
+    protect: Index | Rule | None = None,
+    keep_solution: bool = False,
+    judge: ChessModel[Any, Any] | None = None,
+    accept: Accept | None = None,
+    tries: int | None = 32,
 ) -> Positions:
-    """Find for each position the smallest one-piece change after which the model drops a move.
+    """Find for each position a small change of one piece after which the model drops a move.
 
-    The move stays legal, and its own piece stays where it is. The model is the judge, so the pairs
-    are picked for the gap that it shows: score a patch as a share of that gap.
+    The move stays legal, and its own piece stays where it is. The pairs are picked for the gap that
+    the model shows, so score a patch as a share of that gap.
 
     Args:
         model: The model.
@@ -41,10 +60,20 @@ def corrupt(
         below: The model has dropped the move when it gives it less probability than this.
         kinds: The kinds of change to try, in order. A later kind is tried only where the earlier
             ones fail. There are some 20 ways to `"remove"` a piece, and hundreds of the others.
+        protect: Squares that must stay as they are, given as a role is: a concept such as
+            `"solution"`, a set of squares for all positions, or a list or a mask for each.
+        keep_solution: Keep every move of each position's solution legal.
+        judge: A second network, usually a weaker one. Of the changes that work, the one that least
+            alters its policy is taken. By default, that is the model's policy over the other moves.
+        accept: A further condition on the changes that work. It gets the model's outputs before and
+            after them, and returns a flag for each: `lambda old, new: new.value < old.value - 0.1`.
+        tries: The most changes of each kind to run in a position. They are drawn at random, with
+            the board as the seed. The default covers every removal, and `None` every change.
 
     Returns:
         The altered positions. Their `original` holds those that they were made from, and their
-        `skipped` says which rows have no such change, or had a move that was unlikely already.
+        `skipped` says which rows have no such change, or had a move that was unlikely already. The
+        concept `altered` gives the squares that changed.
 
     >>> altered = corrupt(model, positions[:5], kinds=["remove"])
     >>> before, after = (model(some).prob(altered.moves) for some in (altered.original, altered))
@@ -52,48 +81,129 @@ def corrupt(
     True
     """
     require_chess(model, "corrupt")
+    if judge is not None:
+        require_chess(judge, "corrupt's judge")
     if not 0 < below < 1:
         raise ValueError(f"below={below} must be a probability between 0 and 1.")
+    if tries is not None and tries < 1:
+        raise ValueError(f"tries={tries} would try nothing. Pass None to try every change.")
+    if keep_solution and not all(positions.solutions):
+        raise ValueError(
+            f"Position {positions.solutions.index([])} has no solution to keep. Leave it out, or "
+            "give it one with positions.with_solutions(...)."
+        )
     kinds = [kinds] if isinstance(kinds, str) else kinds  # type: ignore[list-item]
+    check_kinds(kinds)
     indices = positions.move_indices(positions.played if moves is None else moves)
-    names, boards, skipped = positions.move_names(indices), {}, {}
+    protected = np.zeros((len(positions), 64), dtype=bool)
+    if protect is not None and len(positions):
+        batch = model.to_tokens(positions)
+        protected |= flags_along(
+            SQUARES, Role("protect", protect, SQUARES, batch).each, batch
+        ).numpy()
+
+    search = _Search(model, below, kinds, keep_solution, judge, accept, tries)
+    outcomes: list[chess.Board | str] = []
     with progress_bar("Corrupting", len(positions), "position") as bar:
-        for row, (position, index, name) in enumerate(
-            zip(positions, indices.tolist(), names, strict=True)
-        ):
-            clean = model(position)
-            if (before := clean.probs[0, index]) < below:
-                skipped[row] = f"The model gives {name} only {before:.1%} as it is."
-            elif found := _least_change(model, clean, index, name, below, kinds):
-                boards[row] = found
-            else:
-                skipped[row] = (
-                    f"No way to {' or '.join(kinds)} a piece brings {name} below {below:.0%}."
-                )
-            bar.update()
+        for start in range(0, len(positions), _POSITIONS_AT_ONCE):
+            rows = slice(start, start + _POSITIONS_AT_ONCE)
+            outcomes += search.outcomes(positions[rows], indices[rows], protected[rows])
+            bar.update(len(outcomes) - start)
+    boards = {row: one for row, one in enumerate(outcomes) if not isinstance(one, str)}
+    skipped = {row: one for row, one in enumerate(outcomes) if isinstance(one, str)}
     return replace(positions[list(boards)].with_alterations([*boards.values()]), skipped=skipped)
 
 
-def _least_change(
-    model: ChessModel[Any, Any],
-    clean: ChessOutput,
-    index: int,
-    move: str,
-    below: float,
-    kinds: Sequence[Kind],
-) -> chess.Board | None:
-    for kind in kinds:
-        candidates, _ = counterfactuals(clean.positions, move, [kind])
-        if len(candidates) and (works := (out := model(candidates)).probs[:, index] < below).any():
-            distance = _divergence_of_others(clean, out, index).where(works, torch.inf)
-            return candidates[int(distance.argmin())].without_history().boards[0]
-    return None
+@dataclass(frozen=True)
+class _Search:
+    """The arguments of `corrupt` that are the same for all positions."""
+
+    model: ChessModel[Any, Any]
+    below: float
+    kinds: Sequence[Kind]
+    keep_solution: bool
+    judge: ChessModel[Any, Any] | None
+    accept: Accept | None
+    tries: int | None
+
+    def outcomes(
+        self,
+        positions: Positions,
+        moves: Int[np.ndarray, " position"],
+        protected: Bool[np.ndarray, "position 64"],
+    ) -> list[chess.Board | str]:
+        """Each position's altered board, or the reason why it has none."""
+        clean, names = self.model(positions), positions.move_names(moves)
+        before = clean.prob(moves).tolist()
+        judged = clean if self.judge is None else self.judge(positions)
+        boards, seeds = positions.without_history().boards, positions.identity.tolist()
+        solutions = positions.solutions
+
+        def candidates(row: int, kind: Kind) -> _Candidates:
+            lines = [[names[row]], solutions[row]] if self.keep_solution else [[names[row]]]
+            squares = set(np.flatnonzero(protected[row]).tolist())
+            altered = in_random_order(boards[row], kind, squares, lines, seeds[row])
+            return [(row, board) for board in islice(altered, self.tries)]
+
+        found: dict[int, chess.Board] = {}
+        for kind in self.kinds:
+            rows = [row for row, p in enumerate(before) if p >= self.below and row not in found]
+            for group in _in_groups(candidates(row, kind) for row in rows):
+                found |= self._least_changes(group, clean, judged, moves)
+
+        def reason(row: int) -> str:
+            if before[row] < self.below:
+                return f"The model gives {names[row]} only {before[row]:.1%} as it is."
+            return (
+                f"No way to {' or '.join(self.kinds)} a piece was found that brings {names[row]} "
+                f"below {self.below:.0%}."
+            )
+
+        return [found.get(row) or reason(row) for row in range(len(positions))]
+
+    def _least_changes(
+        self,
+        candidates: _Candidates,
+        clean: ChessOutput,
+        judged: ChessOutput,
+        moves: Int[np.ndarray, " position"],
+    ) -> dict[int, chess.Board]:
+        """The best of the candidates for each row in which some work."""
+        rows = np.array([row for row, _ in candidates])
+        out = self.model(clean.positions[rows].with_alterations([board for _, board in candidates]))
+        move = torch.from_numpy(moves[rows, None]).to(out.legal.device)
+        works = np.flatnonzero((out.probs.gather(1, move) < self.below).cpu().numpy())
+        if self.accept and len(works):
+            accepted = torch.as_tensor(self.accept(clean[rows[works]], out[works])).cpu().numpy()
+            if accepted.dtype != bool or accepted.shape != works.shape:
+                raise ValueError("accept must return True or False for each position that it gets.")
+            works = works[accepted]
+        if not len(works):
+            return {}
+        if self.judge is None:
+            pair = (
+                x.legal_logits.scatter(1, move[works], -1e30)
+                for x in (clean[rows[works]], out[works])
+            )
+        else:
+            pair = (x.legal_logits for x in (judged[rows[works]], self.judge(out.positions[works])))
+        distances = _jensen_shannon(*(logits.softmax(-1) for logits in pair)).cpu().numpy()
+        # The least comes last, so it is the one that stays in the dict.
+        return dict(candidates[index] for index in works[np.argsort(-distances, kind="stable")])
 
 
-def _divergence_of_others(clean: ChessOutput, out: ChessOutput, move: int) -> Float[Tensor, " n"]:
-    """The Jensen-Shannon divergence between two policies, each without one move."""
-    without = torch.tensor([move], device=out.legal.device)
-    p, q = (one.legal_logits.index_fill(1, without, -1e30).softmax(-1) for one in (clean, out))
-    return (
-        torch.special.entr((p + q) / 2) - (torch.special.entr(p) + torch.special.entr(q)) / 2
-    ).sum(-1)
+def _in_groups(by_position: Iterable[_Candidates]) -> Iterator[_Candidates]:
+    """The candidates of whole positions, joined into groups that fill several batches."""
+    group: _Candidates = []
+    for candidates in by_position:
+        group += candidates
+        if len(group) >= _CANDIDATES_AT_ONCE:
+            yield group
+            group = []
+    if group:
+        yield group
+
+
+def _jensen_shannon(p: Float[Tensor, "n move"], q: Float[Tensor, "n move"]) -> Float[Tensor, " n"]:
+    entropy = torch.special.entr
+    return (entropy((p + q) / 2) - (entropy(p) + entropy(q)) / 2).sum(-1)
