@@ -38,7 +38,7 @@ OUTLINE = {
         maialens.circuits.split:Split trace Graph maialens.circuits.faithfulness:Faithfulness""",
     "Can a concept be read from the activations?": """
         train_probe Probe ProbeTraining Classes probe_levels fit_probe roc_auc cc_auc
-        best_features auc_result""",
+        best_features auc_result maialens.analysis.square_probes:SquareProbe""",
     "How do I train and judge an SAE?": """
         collect open_store Activations Site SAETraining train_sae train_saes save_sae load_sae
         import_authors_saes scorecard maialens.sae.scoring:Scorecard board_scores

@@ -15,6 +15,7 @@ from maialens.analysis.catalogue import Catalogue, FeatureSummary
 from maialens.analysis.features import TopPositions
 from maialens.analysis.matches import Match
 from maialens.analysis.rating_match import RatingMatch
+from maialens.analysis.square_probes import SquareProbe
 from maialens.analysis.tuning import Gains
 from maialens.circuits.difference import Explanation
 from maialens.circuits.split import Split
@@ -27,7 +28,7 @@ from maialens.verification.verdict import Verdict
 from maialens_adapters import othello
 
 RETURNED = [Attribution, Catalogue, FeatureSummary, TopPositions, RatingMatch, MaiaCache]
-RETURNED += [Match, Explanation, Split, MaiaOutput, Scorecard, Verdict, Gains]
+RETURNED += [Match, Explanation, Split, MaiaOutput, Scorecard, Verdict, Gains, SquareProbe]
 # What a model's author overrides, and what the library asks of a model. Users do not call these.
 CONTRACT = {"first_activation", "stages", "encode", "rerated", "setup", "train", "arithmetic"}
 CONTRACT |= {"example_inputs", "direction_for_logits", "needed_for_logits", "apply_ln_to_stack"}

@@ -43,7 +43,8 @@ class ProbeTraining:
     """
 
     hidden: int | None = None
-    """The width of an MLP probe's hidden layer. By default the probe is linear."""
+    """The width of an MLP probe's hidden layer. By default the probe is linear. For a probe with
+    an anchor square it is the rank, which is 32 by default."""
     C: float = 0.1
     """The inverse of the L2 penalty, as in scikit-learn, on activations scaled to unit spread."""
     pooled: bool | None = None
@@ -104,9 +105,7 @@ def fit_probe(
         .float()
     )
     y = torch.tensor(_checked_labels(labels, n_classes, len(x)), device=x.device)
-    mean, spread = x.mean(0), x.var(0).mean().sqrt().clamp(min=1e-12)
-    if not spread.isfinite():
-        raise ValueError("The activations hold NaN or infinity. Check hooks and weights.")
+    mean, spread = x.mean(0), spread_of(x)
     network = untrained_probe(x.shape[1], y.shape[1], n_classes, cfg.hidden, cfg.seed).to(x.device)
     first, rest = network[0], network[1:]
     variables = None
@@ -142,22 +141,41 @@ def fit_probe(
         (total := misfit / len(logits) + penalty / len(x)).backward()
         return total.detach()
 
+    minimise(network, loss, len(x), cfg, is_convex=not cfg.hidden, rescaled=rescaled)
+    weight, bias = raw_layer()
+    first.load_state_dict({"weight": weight, "bias": bias})
+    return network
+
+
+def spread_of(vectors: Float[Tensor, "row width"]) -> Float[Tensor, ""]:
+    """The root of the mean variance, by which activations are scaled."""
+    if not (spread := vectors.var(0).mean().sqrt().clamp(min=1e-12)).isfinite():
+        raise ValueError("The activations hold NaN or infinity. Check hooks and weights.")
+    return spread
+
+
+def minimise(
+    network: nn.Module,
+    loss: Callable[..., Tensor],
+    n_rows: int,
+    cfg: ProbeTraining,
+    is_convex: bool,
+    rescaled: Callable[[], bool] = bool,
+) -> None:
+    """Train a network, and freeze it. `loss` takes some rows or none, and leaves its gradients."""
     if cfg.batch_size:
-        has_converged = _by_adam(network, loss, len(x), cfg)
+        has_converged = _by_adam(network, loss, n_rows, cfg)
     else:
-        has_converged = _by_lbfgs(network, loss, rescaled, cfg)
+        has_converged = _by_lbfgs(network, loss, rescaled, cfg, 1e-5 if is_convex else 1e-3)
     if not has_converged:
         warnings.warn(
             "The probe was still learning when it was stopped, so it understates what can be "
             "read. Raise ProbeTraining's max_iterations.",
             ConvergenceWarning,
-            stacklevel=2,
+            stacklevel=3,
         )
     network.zero_grad()
     network.requires_grad_(False)
-    weight, bias = raw_layer()
-    first.load_state_dict({"weight": weight, "bias": bias})
-    return network
 
 
 def _checked_labels(labels: ArrayLike, n_classes: int | None, n_rows: int) -> np.ndarray:
@@ -218,10 +236,14 @@ class _Preconditioner:
 
 
 def _by_lbfgs(
-    network: nn.Module, loss: Callable[[], Tensor], rescaled: Callable[[], bool], cfg: ProbeTraining
+    network: nn.Module,
+    loss: Callable[[], Tensor],
+    rescaled: Callable[[], bool],
+    cfg: ProbeTraining,
+    tolerance: float,
 ) -> bool:
     """Whether it converged, which is when a whole round has all but stopped lowering the loss."""
-    left, tolerance = cfg.max_iterations or _MOST_ITERATIONS, 1e-3 if cfg.hidden else 1e-5
+    left = cfg.max_iterations or _MOST_ITERATIONS
     optimizer = torch.optim.LBFGS(
         network.parameters(), history_size=10, line_search_fn="strong_wolfe"
     )

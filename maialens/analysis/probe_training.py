@@ -6,15 +6,24 @@ squares. Flags are treated as two classes, and also get an AUC and a control.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
+import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
 from maialens.analysis.probe_fitting import ProbeTraining, fit_probe
 from maialens.analysis.probes import FLAGS, Probe, by_class
 from maialens.analysis.ratings import rated_batch, rating_axis
+from maialens.analysis.square_probes import (
+    NO_SQUARE,
+    Anchor,
+    SquareProbe,
+    anchor_squares,
+    fit_square_scores,
+    logits_of,
+)
 from maialens.analysis.sweeps import Model
 from maialens.board.splits import split_by_game
 from maialens.hooks.cache import Cache
@@ -47,6 +56,25 @@ class Classes:
     """The classes' names."""
 
 
+@overload
+def train_probe(
+    model: Model,
+    positions: Inputs | Cache,
+    concepts: Concepts | Classes,
+    hook: HookName | None = None,
+    cfg: ProbeTraining | None = None,
+) -> Probe: ...
+@overload
+def train_probe(
+    model: Model,
+    positions: Inputs | Cache,
+    concepts: Concepts,
+    hook: HookName | None = None,
+    cfg: ProbeTraining | None = None,
+    *,
+    which_square: Literal[True],
+    anchor: Anchor | None = None,
+) -> SquareProbe: ...
 @recorded
 def train_probe(
     model: Model,
@@ -54,7 +82,10 @@ def train_probe(
     concepts: Concepts | Classes,
     hook: HookName | None = None,
     cfg: ProbeTraining | None = None,
-) -> Probe:
+    *,
+    which_square: bool = False,
+    anchor: Anchor | None = None,
+) -> Probe | SquareProbe:
     """Train a probe for some concepts, and score it on games that it has not seen.
 
     Args:
@@ -65,14 +96,21 @@ def train_probe(
             square, one probe reads each of them.
         hook: The hook point. By default, the last residual stream.
         cfg: How to train. By default, the probe is L2-regularised logistic regression.
+        which_square: Pick the one square on which a concept of squares holds, by a softmax over
+            the board. Where it holds on several, any of them is right.
+        anchor: With `which_square`, one square in each position from which the probe looks: a
+            concept such as `"solution_1_to"`, or names. The probe is then bilinear.
 
     Returns:
-        The probe, with its `accuracy`, and for flags its `auc` beside a control.
+        The probe, with its `accuracy`, and for flags its `auc` beside a control. With
+        `which_square` it is a `SquareProbe`.
 
     >>> games = ml.Positions.from_file(ml.bundled_games(), max_positions=2000)[::5]
     >>> probe = train_probe(model, games, "king_on_g1_mine")
     >>> probe.auc.sel(labels="true").mean().item() > 0.9
     True
+    >>> train_probe(model, games, "king_mine", "hook_board", which_square=True)
+    Probe at hook_board: finds king_mine in 100.0% of held-out positions
     """
     cfg, point = cfg or ProbeTraining(), model.point(hook or model.residual_streams[-1])
     if isinstance(positions, Cache) and positions.model.fingerprint != model.fingerprint:
@@ -86,11 +124,15 @@ def train_probe(
         raise ValueError(
             f"The labels have shape {labels.values.shape}, and {point.name} needs {shape}."
         )
-    is_known = reading.present(batch).numpy().reshape(shape[:-1])
     held_out = _held_out_games(batch.game, cfg)
+    cached = positions.checked(point) if isinstance(positions, Cache) else None
+    if which_square:
+        return _square_probe(model, batch, cached, reading, labels, anchor, held_out, cfg)
+    if anchor is not None:
+        raise ValueError("An anchor is for a probe that picks a square. Pass which_square=True.")
+    is_known = reading.present(batch).numpy().reshape(shape[:-1])
     is_test = held_out.reshape(-1, *[1] * len(places))
     parts = is_known & ~is_test, is_known & is_test
-    cached = positions.checked(point) if isinstance(positions, Cache) else None
     (x, x_test), shape = _vectors(model, batch, cached, reading, parts)
     y, y_test = (labels.values[part] for part in parts)
 
@@ -165,6 +207,53 @@ def probe_levels(
         probe = train_probe(model, rated_batch(model, batch, elo), labels, hook, cfg)
         scores[label] = probe.auc if labels.names is FLAGS else probe.accuracy
     return Result.stack(axis, scores)
+
+
+def _square_probe(
+    model: Model,
+    batch: Batch,
+    cached: Tensor | None,
+    reading: Reading,
+    labels: Classes,
+    anchor: Anchor | None,
+    held_out: Bool[np.ndarray, " position"],
+    cfg: ProbeTraining,
+) -> SquareProbe:
+    if not reading.squares or labels.names is not FLAGS or len(labels.concepts) != 1:
+        raise ValueError(
+            "which_square=True takes one concept that holds on squares of a chess board, such as "
+            "'solution_3_to', and a hook point that has a vector on each square."
+        )
+    (concept,), anchors = labels.concepts, anchor_squares(anchor, batch)
+    is_right = torch.from_numpy(np.array(labels.values[..., 0]))
+    is_known = (is_right.any(1) & (anchors != NO_SQUARE)).numpy()
+    train, test = is_known & ~held_out, is_known & held_out
+    if not (train.any() and test.any()):
+        raise ValueError(
+            f"Only {is_known.sum()} positions have a square for {concept} and for any anchor, "
+            "which is too few to hold some out. Use more."
+        )
+    parts = [part[:, None].repeat(64, 1) for part in (train, test)]
+    x, x_test = (
+        x.unflatten(0, (-1, 64)) for x in _vectors(model, batch, cached, reading, parts)[0]
+    )
+    network = fit_square_scores(x, None if anchor is None else anchors[train], is_right[train], cfg)
+    logits = logits_of(network, x_test, anchors[test]).cpu()
+    # Squares that tie share the credit. The first of them would differ between the colours.
+    is_picked = logits == logits.amax(1, keepdim=True)
+    scores = np.full(len(batch), np.nan, dtype=np.float32)
+    scores[test] = ((is_picked & is_right[test]).sum(1) / is_picked.sum(1)).numpy()
+    return SquareProbe(
+        hook_name=reading.point.name,
+        fingerprint=model.fingerprint,
+        concept=concept,
+        anchor=anchor if type(anchor) is str else None,
+        network=network,
+        held_out=held_out,
+        accuracy=Result.of(
+            "accuracy", scores[held_out], batch[np.flatnonzero(held_out)], limits=(0, 1)
+        ),
+    )
 
 
 def _as_classes(concepts: Concepts | Classes, batch: Batch) -> Classes:

@@ -1,7 +1,6 @@
 """A trained probe: what it reads, how well, and the edits that it makes."""
 
 import math
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +9,12 @@ from typing import Any, Self
 import numpy as np
 import torch
 import torch.nn.functional as F
-from jaxtyping import Bool, Float, Int, UInt8
+from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
+from maialens.analysis.probe_files import as_bytes, result_in
 from maialens.analysis.probe_fitting import untrained_probe
+from maialens.analysis.square_probes import SquareProbe
 from maialens.analysis.sweeps import Model
 from maialens.hooks.call import Call
 from maialens.hooks.contract import Batch, Inputs
@@ -59,8 +60,8 @@ class Probe:
     _vector_shape: tuple[int, ...]
 
     @classmethod
-    def load(cls, path: PathLike) -> Self:
-        """Read a probe that was saved.
+    def load(cls, path: PathLike) -> Self | SquareProbe:
+        """Read a probe that was saved, also one that picks a square.
 
         Args:
             path: The file that `save` wrote.
@@ -69,7 +70,9 @@ class Probe:
             The probe, on the CPU. It serves a model on any device.
         """
         tensors, fields = read_record(path, "probe")
-        accuracy, auc = (_result_in(tensors.pop(name, None)) for name in ("accuracy", "auc"))
+        if "square_scores" in fields:
+            return SquareProbe._from_record(tensors, fields)
+        accuracy, auc = (result_in(tensors.pop(name, None)) for name in ("accuracy", "auc"))
         held_out, shape = tensors.pop("held_out").numpy(), tuple(fields.pop("vector_shape"))
         hidden = len(tensors["0.weight"]) if "2.weight" in tensors else None
         n_classes = len(fields["names"]) if auc is None else None
@@ -88,7 +91,7 @@ class Probe:
             The file's path.
         """
         scores = {"accuracy": self.accuracy, "auc": self._auc}
-        tensors = {name: _as_bytes(x) for name, x in scores.items() if x is not None}
+        tensors = {name: as_bytes(x) for name, x in scores.items() if x is not None}
         tensors |= self.network.state_dict() | {"held_out": torch.tensor(self.held_out)}
         fields = {name: getattr(self, name) for name in ("hook_name", "fingerprint", "spread")}
         fields |= {name: np.array(getattr(self, name)).tolist() for name in ("concepts", "names")}
@@ -284,17 +287,3 @@ def by_class(network: nn.Module, vectors: Tensor) -> Float[Tensor, "*row n_class
     logits = network(vectors.to(next(network.parameters()))).to(vectors.device)
     is_for_flags = logits.ndim == vectors.ndim
     return torch.stack([torch.zeros_like(logits), logits], dim=-2) if is_for_flags else logits
-
-
-def _as_bytes(result: Result) -> UInt8[Tensor, " byte"]:
-    """The netCDF file of a result."""
-    with tempfile.TemporaryDirectory() as folder:
-        return torch.from_numpy(np.fromfile(result.save(Path(folder, "result.nc")), np.uint8))
-
-
-def _result_in(content: UInt8[Tensor, " byte"] | None) -> Any:
-    if content is None:
-        return None
-    with tempfile.TemporaryDirectory() as folder:
-        content.numpy().tofile(path := Path(folder, "result.nc"))
-        return Result.load(path)

@@ -85,6 +85,28 @@ def corrupted(s):
     return s.model(ml.corrupt(s.model, s.clean, out.top_move, below=below, kinds=["remove"])).value
 
 
+def with_lines(positions):
+    """Each position's played move, and then the first reply, from the mover's side."""
+    after = positions.push()
+    replies = after.move_names(after.legal_mask().argmax(1))
+    return positions.with_solutions(zip(positions.moves, replies, strict=True))
+
+
+def corrupted_around_a_line(s):
+    puzzles = with_lines(s.clean)
+    below = 0.999 * s.model(puzzles).prob(puzzles.moves).min().item()
+    options = {"protect": "solution", "keep_solution": True, "judge": s.model, "tries": 6}
+    return s.model(ml.corrupt(s.model, puzzles, below=below, kinds=["move"], **options)).value
+
+
+def picked_square(s, anchor):
+    cfg = ml.ProbeTraining(C=0.5)
+    probe = ml.train_probe(
+        s.model, s.many, "move_to", s.hook, cfg, which_square=True, anchor=anchor
+    )
+    return probe.predict(s.model, s.clean)
+
+
 def pieces_left(s):
     edited = ml.Player(s.model, 1000, edits.scale(s.hook, 0.5))
     match = ml.play_match(edited, ml.Player(s.model, 2000), s.clean, max_plies=4)
@@ -265,6 +287,27 @@ TABLE = {
     ),
     "tuning": Row(tuned, by_position=False, tolerance=2e-3),
     "corruption": Row(corrupted, "chess", by_position=False),
+    "corruption around a line": Row(
+        corrupted_around_a_line, "chess", by_position=False, is_refused_otherwise=False
+    ),
+    "roles of moves": Row(
+        lambda s: ml.patch(
+            s.model,
+            with_lines(s.clean),
+            s.corrupt,
+            s.hook,
+            {"square": {"reply": "solution_2_to", "last": "last_move_to"}},
+            s.metric,
+        ),
+        "chess",
+        is_refused_otherwise=False,
+    ),
+    "which square": Row(
+        lambda s: picked_square(s, None), "chess", by_position=False, tolerance=5e-3
+    ),
+    "which square from an anchor": Row(
+        lambda s: picked_square(s, "move_from"), "chess", by_position=False, tolerance=2e-2
+    ),
     "counterfactuals": Row(
         lambda s: s.model(ml.counterfactuals(s.clean[0], kinds=["remove"])[0]).value.sort().values,
         "chess",
