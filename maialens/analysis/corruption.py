@@ -1,7 +1,7 @@
 """A corrupt twin for each position, to patch against, after Jenner et al. (2024).
 
 1. Legal changes of one piece that keep the move legal are run: all the removals and, where none of
-   those works, a random sample of the other changes.
+   those works, those of the other changes that the input's gradient expects to hurt it most.
 2. A change works if the move's probability falls below a limit.
 3. Of those, the least is the one that best preserves a policy: the model's own over the *other*
    moves, or all of a second network's.
@@ -9,7 +9,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
 import chess
@@ -19,11 +19,12 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from maialens.analysis.roles import Role
-from maialens.board.counterfactuals import Kind, check_kinds, in_random_order
+from maialens.board.counterfactuals import Kind, check_kinds, from_lowest_value
 from maialens.board.positions import Moves, Positions
 from maialens.hooks.indexing import Index, flags_along
+from maialens.hooks.runs import PASSES_FOR_GRADIENTS, Runs, by_chunk
 from maialens.measure.labels import Rule
-from maialens.model.chess_model import SQUARES, ChessModel, ChessOutput, require_chess
+from maialens.model.chess_model import SQUARES, ChessBatch, ChessModel, ChessOutput, require_chess
 from maialens.plumbing.progress import progress_bar
 
 Accept = Callable[[ChessOutput, ChessOutput], Bool[Tensor, " candidate"]]
@@ -32,6 +33,7 @@ _Candidates = list[tuple[int, chess.Board]]
 """Altered boards, each with the row of the position that it was made from."""
 
 _POSITIONS_AT_ONCE, _CANDIDATES_AT_ONCE = 256, 1024
+_MOST_REMOVALS = 30
 
 
 @torch.no_grad()
@@ -67,8 +69,9 @@ def corrupt(
             alters its policy is taken. By default, that is the model's policy over the other moves.
         accept: A further condition on the changes that work. It gets the model's outputs before and
             after them, and returns a flag for each: `lambda old, new: new.value < old.value - 0.1`.
-        tries: The most changes of each kind to run in a position. They are drawn at random, with
-            the board as the seed. The default covers every removal, and `None` every change.
+        tries: The most changes of each kind to run in a position. They are those that should
+            lower the move most, by the gradient. The default covers every removal, and `None` every
+            change.
 
     Returns:
         The altered positions. Their `original` holds those that they were made from, and their
@@ -136,19 +139,23 @@ class _Search:
         clean, names = self.model(positions), positions.move_names(moves)
         before = clean.prob(moves).tolist()
         judged = clean if self.judge is None else self.judge(positions)
-        boards, seeds = positions.without_history().boards, positions.identity.tolist()
-        solutions = positions.solutions
+        boards, solutions = positions.without_history().boards, positions.solutions
 
-        def candidates(row: int, kind: Kind) -> _Candidates:
+        def candidates(row: int, kind: Kind, slopes: np.ndarray) -> _Candidates:
             lines = [[names[row]], solutions[row]] if self.keep_solution else [[names[row]]]
             squares = set(np.flatnonzero(protected[row]).tolist())
-            altered = in_random_order(boards[row], kind, squares, lines, seeds[row])
+            altered = from_lowest_value(boards[row], kind, slopes, squares, lines)
             return [(row, board) for board in islice(altered, self.tries)]
 
         found: dict[int, chess.Board] = {}
         for kind in self.kinds:
             rows = [row for row, p in enumerate(before) if p >= self.below and row not in found]
-            for group in _in_groups(candidates(row, kind) for row in rows):
+            if not rows:
+                break
+            slopes = np.zeros((len(rows), 12, 64))
+            if self.tries is not None and (kind != "remove" or self.tries < _MOST_REMOVALS):
+                slopes = _slopes(self.model, positions[rows], moves[rows])
+            for group in _in_groups(map(candidates, rows, repeat(kind), slopes)):
                 found |= self._least_changes(group, clean, judged, moves)
 
         def reason(row: int) -> str:
@@ -190,6 +197,23 @@ class _Search:
         distances = _jensen_shannon(*(logits.softmax(-1) for logits in pair)).cpu().numpy()
         # The least comes last, so it is the one that stays in the dict.
         return dict(candidates[index] for index in works[np.argsort(-distances, kind="stable")])
+
+
+def _slopes(
+    model: ChessModel[Any, Any], positions: Positions, moves: Int[np.ndarray, " position"]
+) -> Float[np.ndarray, "position 12 64"]:
+    """The gradient of each move's log-probability by each piece's presence on each square, summed
+    over the boards of the history."""
+
+    def work(runs: Runs[ChessBatch]) -> Tensor:
+        batch, point = runs.batch, runs.call.point(model.input_point.name)
+        move = torch.from_numpy(moves[runs.rows, None]).to(batch.legal.device)
+        slopes = runs.gradients([point], lambda out: out.log_probs.gather(1, move)[:, 0])[point]
+        of_pieces = replace(batch, planes=torch.ones_like(batch.planes)).piece_inputs
+        return slopes[of_pieces].view(len(batch), -1, 12, 64).sum(1).float()
+
+    call = model.new_call().holding(PASSES_FOR_GRADIENTS)
+    return by_chunk(call, model.to_tokens(positions), work).cpu().numpy()
 
 
 def _in_groups(by_position: Iterable[_Candidates]) -> Iterator[_Candidates]:

@@ -14,7 +14,7 @@ from typing import Literal, get_args
 
 import chess
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from maialens.board import plies
 from maialens.board.notation import MoveLike, about_position, parse_board, parse_move, parse_square
@@ -168,35 +168,36 @@ def check_kinds(kinds: Sequence[Kind]) -> None:
         raise ValueError(f"{unknown.pop()!r} is not 'remove', 'move' or 'add'.")
 
 
-def in_random_order(
-    board: chess.Board, kind: Kind, protected: Set[int], lines: Sequence[Sequence[str]], seed: int
+def from_lowest_value(
+    board: chess.Board,
+    kind: Kind,
+    values: Float[np.ndarray, "12 64"],
+    protected: Set[int],
+    lines: Sequence[Sequence[str]],
 ) -> Iterator[chess.Board]:
     """The legal boards after one kind of change, of which each is made only when it is asked for.
-
-    The order is drawn from the mover's side, so it is the same with the colours exchanged.
 
     Args:
         board: The board to alter.
         kind: The kind of change.
+        values: A value for each piece on each square, from the mover's side, in the order of
+            `Bitboards.pieces`. Boards come in the order of their pieces' total, lowest first.
         protected: The real squares that must stay as they are.
         lines: Lines of moves that must stay legal.
-        seed: The seed of the order.
     """
-    squares = plies.mover_square(np.arange(64), board.turn)
-    draws = np.random.default_rng(seed).random((64, 2, 7))[squares].tolist()
+    by_square = values.T[plies.mover_square(np.arange(64), board.turn)].tolist()
+    standing = board.piece_map()
 
-    def draw(changes: Changes) -> float:
-        total = 0.0
-        for at, piece in changes.items():
-            total += (
-                draws[at][piece.color == board.turn][piece.piece_type] if piece else draws[at][0][0]
-            )
-        return total % 1
+    def value(piece: chess.Piece, square: chess.Square) -> float:
+        return by_square[square][piece.piece_type - 1 + 6 * (piece.color != board.turn)]
 
-    allowed = (
-        changes for _, changes in _all_changes(board, [kind]) if protected.isdisjoint(changes)
-    )
-    for changes in sorted(allowed, key=draw):
+    def gain(changes: Changes) -> float:
+        return sum(
+            value(new, at) if new else -value(standing[at], at) for at, new in changes.items()
+        )
+
+    allowed = (each for _, each in _all_changes(board, [kind]) if protected.isdisjoint(each))
+    for changes in sorted(allowed, key=gain):
         try:
             altered = _altered(board, changes, [])
         except ValueError:

@@ -40,6 +40,21 @@ def test_a_corruption_spares_what_is_protected_and_is_the_same_for_both_colours(
     assert len(ml.corrupt(mini, forks, protect=set(chess.SQUARE_NAMES)).skipped) == 2
 
 
+@pytest.mark.parametrize("name", ["mini", "maia3-mini"])
+def test_the_change_that_is_tried_first_is_the_steepest_by_autograd(name, forks):
+    model, fork = ml.load_model(name, "cpu"), forks[1]
+    batch, move = model.to_tokens(fork), fork.played[0]
+    planes = batch.planes.float().requires_grad_()
+    model.run_with_hooks(fork, fwd_hooks=[("hook_board", lambda x, hook: planes)]).log_probs[
+        0, move
+    ].backward()
+    candidates, _ = ml.counterfactuals(fork, fork.moves[0], ["add"])
+    estimates = (model.to_tokens(candidates).planes * planes.grad).sum((1, 2, 3))
+    below = 0.999 * model(fork).probs[0, move].item()
+    altered = ml.corrupt(model, fork, below=below, kinds=["add"], tries=1)
+    assert altered.fens == candidates[estimates.argmin()].fens
+
+
 def test_each_condition_leaves_the_least_change_by_the_judges_policy(mini, forks):
     judge, fork, chosen = ml.load_model("maia3-mini", "cpu"), forks[1], set()
     candidates, _ = ml.counterfactuals(fork, fork.moves[0], ["add"])
