@@ -54,6 +54,7 @@ OUTLINE = {
         plays_like maialens.analysis.rating_match:RatingMatch fine_tune
         maialens.analysis.tuning:Gains play_match Player
         maialens.analysis.matches:Match""",
+    "How do two networks differ?": "compare.similarity compare.stitch compare.Stitch",
     "How sure is a result, and how do I show it?": "Result explore "
     + " ".join(f"viz.{name}" for name in maialens.viz.__all__),
     "How do I run a whole study, or a large one?": """

@@ -1,4 +1,4 @@
-from . import viz
+from . import compare, viz
 from .analysis.ablation import ablate
 from .analysis.attribution import attribution_patch
 from .analysis.catalogue import feature_catalogue
@@ -103,6 +103,7 @@ __all__ = [
     "cc_auc",
     "clamp_feature",
     "collect",
+    "compare",
     "concepts",
     "corrupt",
     "counterfactuals",

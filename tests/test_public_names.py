@@ -37,7 +37,7 @@ CONTRACT |= {"as_units", "activation_sizes", "checked"}
 
 def public_things():
     things = [reproduce, Settings, *RETURNED]
-    for module in (ml, ml.viz, ml.edits, ml.metrics, othello):
+    for module in (ml, ml.viz, ml.compare, ml.edits, ml.metrics, othello):
         things += [getattr(module, name) for name in module.__all__]
     return list(dict.fromkeys(t for t in things if inspect.isclass(t) or inspect.isfunction(t)))
 

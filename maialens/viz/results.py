@@ -61,7 +61,8 @@ def plot_result(
     if mean.ndim > 1 and (dropped := lone[: mean.ndim - 1]):
         result = result.sel(**{str(axis): mean[axis].item() for axis in dropped})
         mean = mean.squeeze(dropped, drop=True)
-    mean, dims = _with_names(mean, result), list(map(str, mean.dims))
+    mean = _with_networks(_with_names(mean, result), result)
+    dims = list(map(str, mean.dims))
     ordered = [a for a in dims if a in _ORDERED_AXES or mean[a].dtype.kind == "f"]
     others = [axis for axis in dims if axis not in ordered[:1]]
     few_lines = len(others) < 2 and all(mean.sizes[a] <= len(style.LINE_COLOURS) for a in others)
@@ -137,6 +138,18 @@ def _side_as_title(result: Result, mean: xr.DataArray) -> str:
 
 def _named(feature: Hashable, result: Result) -> str:
     return f"{feature} {shorten(result.names.get(feature, ''), 40, placeholder='...')}".strip()
+
+
+def _with_networks(cells: xr.DataArray, result: Result) -> xr.DataArray:
+    """A map of two networks' layers says whose each axis is, and gives the layers short names."""
+    if result.about.get("call") != "similarity" or cells.dims != ("first", "second"):
+        return cells
+    models = {"first": result.about["model"], "second": result.about["settings"]["second"]}
+    short = {
+        a: cells.indexes[a].str.replace(r"hook_|\.hook_resid_post$", "", regex=True) for a in models
+    }
+    titles = {axis: f"{axis}: {model['name']}" for axis, model in models.items()}
+    return cells.assign_coords(short).rename(titles)
 
 
 def _with_names(cells: xr.DataArray, result: Result) -> xr.DataArray:

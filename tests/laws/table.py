@@ -64,6 +64,11 @@ def tuned(s):
     return ml.fine_tune(s.model, s.many, moves, steps=2)(s.clean).probs
 
 
+def gains(s):
+    teacher = ml.steer(s.model, s.many, edits.scale(s.hook, 0.5))
+    return ml.fine_tune(s.model, s.many, teacher=teacher, parts=s.sae, steps=2).vector
+
+
 def turned(s):
     _, cache = s.model.run_with_cache(s.clean, s.hook, incl_bwd=True, metric=lambda out: out.value)
     on_board = s.model.to_real_board(cache[f"{s.hook}_grad"], s.clean, s.hook)
@@ -111,6 +116,10 @@ def pieces_left(s):
     edited = ml.Player(s.model, 1000, edits.scale(s.hook, 0.5))
     match = ml.play_match(edited, ml.Player(s.model, 2000), s.clean, max_plies=4)
     return np.sort([len(game.end().board().piece_map()) for game in match.games])
+
+
+def stitched(s, steps=0):
+    return ml.compare.stitch(s.model, s.model, s.many, s.hook, ridge=1.0, steps=steps)
 
 
 TABLE = {
@@ -286,6 +295,16 @@ TABLE = {
         by_position=False,
     ),
     "tuning": Row(tuned, by_position=False, tolerance=2e-3),
+    "gains": Row(gains, by_position=False, tolerance=2e-3),
+    "CKA": Row(lambda s: ml.compare.similarity(s.model, s.model, s.many), by_position=False),
+    "variance explained": Row(
+        lambda s: ml.compare.similarity(s.model, s.model, s.many, measure="linear", ridge=0.1),
+        by_position=False,
+    ),
+    "stitch": Row(lambda s: stitched(s, steps=2)(s.clean).probs, by_position=False, tolerance=2e-3),
+    "patch through a stitch": Row(
+        lambda s: stitched(s).patch(s.clean, s.place, s.metric), by_position=False
+    ),
     "corruption": Row(corrupted, "chess", by_position=False),
     "corruption around a line": Row(
         corrupted_around_a_line, "chess", by_position=False, is_refused_otherwise=False
