@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from maialens.board.vocabulary import FROM_SQUARE, TO_SQUARE
 from maialens.hooks.axes import units
+from maialens.hooks.layers import Linear
 from maialens.hooks.point import Point
 from maialens.hooks.transformer import MLP, Stream
 from maialens_adapters.leela.config import ACTIVATIONS, LeelaConfig
@@ -25,12 +26,12 @@ class Embedding(nn.Module):
         super().__init__()
         self.act_fn, self.gated = ACTIVATIONS[cfg.activation], cfg.gated
         self.is_dense = cfg.d_board_features > 0
-        self.linear = nn.Linear(N_PLANES + (cfg.d_board_features or 64), cfg.d_model)
+        self.linear = Linear(N_PLANES + (cfg.d_board_features or 64), cfg.d_model)
         if self.gated:
             self.gain = nn.Parameter(torch.ones(cfg.d_model, 64))
             self.offset = nn.Parameter(torch.zeros(cfg.d_model, 64))
         if self.is_dense:
-            self.preprocess = nn.Linear(64 * 12, 64 * cfg.d_board_features)
+            self.preprocess = Linear(64 * 12, 64 * cfg.d_board_features)
             self.ln = nn.LayerNorm(cfg.d_model, EPSILON)
             self.mlp = MLP(replace(cfg, d_mlp=cfg.d_embed_mlp), ACTIVATIONS[cfg.mlp_activation])
             self.ln_mlp = nn.LayerNorm(cfg.d_model, EPSILON)
@@ -58,8 +59,8 @@ class BoardHead(nn.Module):
     def __init__(self, cfg: LeelaConfig, widths: tuple[int, int], n_out: int) -> None:
         super().__init__()
         self.act_fn = ACTIVATIONS[cfg.activation]
-        self.embed = nn.Linear(cfg.d_model, widths[0])
-        self.hidden = nn.Linear(64 * widths[0], widths[1])
+        self.embed = Linear(cfg.d_model, widths[0])
+        self.hidden = Linear(64 * widths[0], widths[1])
         self.hook_hidden = Point(neuron=units(widths[1]))
         self.head = nn.Linear(widths[1], n_out)
 

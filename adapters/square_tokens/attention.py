@@ -6,6 +6,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from maialens.hooks.layers import Linear
 from maialens.hooks.point import Point
 from maialens.hooks.read_only import read_only
 from maialens.hooks.transformer import Attention, Scores, Stream, score_point
@@ -21,10 +22,10 @@ class Geometry(nn.Module):
         """`bias` says whether the layer that summarises each square has one."""
         super().__init__()
         self.act_fn, self.n_heads, per_square = act_fn, cfg.n_heads, cfg.d_square_summary
-        self.compress = nn.Linear(cfg.d_model, per_square, bias) if per_square else None
-        self.hidden = nn.Linear(64 * per_square or cfg.d_model, cfg.d_board_summary)
+        self.compress = Linear(cfg.d_model, per_square, bias) if per_square else None
+        self.hidden = Linear(64 * per_square or cfg.d_model, cfg.d_board_summary)
         self.ln_hidden = nn.LayerNorm(cfg.d_board_summary, eps)
-        self.out = nn.Linear(cfg.d_board_summary, cfg.n_heads * cfg.n_templates)
+        self.out = Linear(cfg.d_board_summary, cfg.n_heads * cfg.n_templates)
         self.ln_out = nn.LayerNorm(cfg.n_heads * cfg.n_templates, eps)
 
     def forward(self, x: Stream) -> Float[Tensor, "batch head template"]:

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from maialens.hooks.hooked_transformer import HookedTransformer
-from maialens.hooks.layers import LayerNorm, module_list
+from maialens.hooks.layers import LayerNorm, Linear, module_list
 from maialens.hooks.point import Point
 from maialens.hooks.post_norm import PostNormBlock
 from maialens.hooks.staged import Stage
@@ -56,8 +56,7 @@ class SquareTransformer(ChessModel[BatchT, OutputT], HookedTransformer):
     def _define_blocks(self, cfg: SquareConfig, block: Callable[[], PostNormBlock]) -> None:
         self._cfg = cfg
         self.hook_embed = stream_point(cfg)
-        # Not the hooked `Linear`, whose fast path assumes that a pass calls it only once.
-        self.templates = nn.Linear(cfg.n_templates, 64 * 64, False) if cfg.n_templates else None
+        self.templates = Linear(cfg.n_templates, 64 * 64, False) if cfg.n_templates else None
         self.blocks = module_list(block() for _ in range(cfg.n_layers))
         self.hook_final = stream_point(cfg)
 

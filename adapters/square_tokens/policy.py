@@ -7,6 +7,7 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from maialens.board import vocabulary
+from maialens.hooks.layers import Linear
 from maialens.hooks.point import Point
 from maialens.hooks.transformer import Stream
 from maialens_adapters.square_tokens.attention import Activation
@@ -41,9 +42,9 @@ class PolicyHead(nn.Module):
         width = hidden[0] if hidden else cfg.d_model
         self.act_fn: Activation = hidden[1] if hidden else nn.Identity()
         self.scale = cfg.d_policy**-0.5
-        self.hidden = nn.Linear(cfg.d_model, width) if hidden else None
-        self.from_square = nn.Linear(width, cfg.d_policy, bias)
-        self.to_square = nn.Linear(width, cfg.d_policy, bias)
+        self.hidden = Linear(cfg.d_model, width) if hidden else None
+        self.from_square = Linear(width, cfg.d_policy, bias)
+        self.to_square = Linear(width, cfg.d_policy, bias)
         self.hook_from = Point(**cfg.tokens, d_policy=cfg.d_policy)
         self.hook_to = Point(**cfg.tokens, d_policy=cfg.d_policy)
         self.promotion = nn.Linear(cfg.d_policy, 4, bias=False)

@@ -15,11 +15,10 @@ from torch.autograd import forward_ad
 
 from maialens.hooks.forward_pass import fast_paths_are_on
 
-# With AVX-512, oneDNN's products are so much faster than MKL's on AMD's processors that its plain
-# convolution wins too.
+# With AVX-512, oneDNN's products are twice as fast as MKL's on AMD's processors.
 _CPU = torch.backends.cpu.get_cpu_capability() if torch.backends.mkldnn.is_available() else None
 _LARGE_MATRIX, _LARGE_PRODUCT = 2**19, 2**21
-_WIDE, _BOARDS_AT_ONCE = 192, 64
+_WIDE, _BOARDS_AT_ONCE = 192, 128
 _POINTS = (0, 1, -1, 2, -0.5)
 
 
@@ -44,11 +43,15 @@ def apply_to(x: Tensor, *weights: Tensor | None) -> bool:
     return x.is_cpu and in_fp32 and is_plain_inference(x, *weights)
 
 
-def linear(x: Float[Tensor, "*batch n_in"], layer: nn.Linear) -> Float[Tensor, "*batch n_out"]:
-    is_large = layer.weight.numel() >= _LARGE_MATRIX
-    if _CPU == "AVX512" and (is_large or x.numel() * layer.out_features >= _LARGE_PRODUCT):
-        return _onednn(x.contiguous(), layer.weight, layer.bias)
-    return F.linear(x, layer.weight, layer.bias)
+def linear(
+    x: Float[Tensor, "*batch n_in"],
+    weight: Float[Tensor, "n_out n_in"],
+    bias: Float[Tensor, " n_out"] | None = None,
+) -> Float[Tensor, "*batch n_out"]:
+    is_large = weight.numel() >= _LARGE_MATRIX or x.numel() * len(weight) >= _LARGE_PRODUCT
+    if _CPU == "AVX512" and is_large:
+        return _onednn(x.contiguous(), weight, bias)
+    return F.linear(x, weight, bias)
 
 
 def convolve(
@@ -56,34 +59,33 @@ def convolve(
 ) -> Float[Tensor, "batch n_out 8 8"]:
     if len(x) == 1 and _CPU == "AVX512" and weight.numel() >= _LARGE_MATRIX:
         return _convolve_one(x, weight)
-    if _CPU == "AVX2" and min(weight.shape[:2]) >= _WIDE and len(x) >= _BOARDS_AT_ONCE:
+    is_wide = weight.shape[0] == weight.shape[1] >= _WIDE
+    if _CPU in ("AVX2", "AVX512") and is_wide and len(x) >= _BOARDS_AT_ONCE // 2:
         return winograd(x, weight)
     return F.conv2d(x, weight, padding=1)
 
 
 def winograd(
-    x: Float[Tensor, "batch n_in 8 8"], weight: Float[Tensor, "n_out n_in 3 3"]
-) -> Float[Tensor, "batch n_out 8 8"]:
-    """A padded 3x3 convolution by F(4x4, 3x3) (Lavin and Gray, 2016), in three matrix products.
+    x: Float[Tensor, "batch channel 8 8"], weight: Float[Tensor, "channel channel 3 3"]
+) -> Float[Tensor, "batch channel 8 8"]:
+    """A padded 3x3 convolution by F(4x4, 3x3) (Lavin and Gray, 2016).
 
     A board is four tiles. Each becomes 36 numbers per channel, where the convolution is a plain
-    product over channels: 144 of them for a board, instead of 576.
+    product over channels: 144 of them for a board, instead of 576. The transforms are separable,
+    but two thin products are bound by memory, and take as long as one dense product.
     """
     to_points, filter_to_points, to_board = _transforms()
-    n_out, n_in = weight.shape[:2]
-    filters = (filter_to_points @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(36, n_out, n_in)
-    squares, out = x.permute(0, 2, 3, 1).reshape(-1, 64, n_in), x.new_empty(len(x), 64, n_out)
-    n_parts = len(x) // _BOARDS_AT_ONCE or 1
-    most = -(-len(x) // n_parts)
-    # In pieces that stay in the processor's cache.
-    before, after = x.new_empty(most, 144, n_in), x.new_empty(most, 144, n_out)
-    for part, result in zip(squares.tensor_split(n_parts), out.tensor_split(n_parts), strict=True):
-        n = len(part)
-        torch.bmm(to_points.expand(n, -1, -1), part, out=before[:n])
-        by_point = [tiles[:n].view(4 * n, 36, -1).transpose(0, 1) for tiles in (before, after)]
-        torch.bmm(by_point[0], filters.mT, out=by_point[1])
-        torch.bmm(to_board.expand(n, -1, -1), after[:n], out=result)
-    return out.view(-1, 8, 8, n_out).permute(0, 3, 1, 2)
+    width = len(weight)
+    filters = (filter_to_points @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(36, width, width)
+    squares, out = x.flatten(2).permute(2, 0, 1), x.new_empty(len(x), 64, width)
+    n_parts = -(-len(x) // _BOARDS_AT_ONCE)
+    parts = zip(squares.tensor_split(n_parts, dim=1), out.tensor_split(n_parts), strict=True)
+    for part, result in parts:
+        points = _onednn(to_points, part.flatten(1).T)
+        for tiles, filter_there in zip(points.view(36, -1, width), filters, strict=True):
+            tiles.copy_(linear(tiles, filter_there))
+        result.copy_(_onednn(to_board, points.T).view(64, -1, width).transpose(0, 1))
+    return out.view(-1, 8, 8, width).permute(0, 3, 1, 2)
 
 
 @cache
@@ -94,7 +96,7 @@ def _transforms() -> tuple[Float[Tensor, "144 64"], Float[Tensor, "36 9"], Float
         return torch.cat([powers, torch.eye(n_terms)[-1:]])
 
     def on_a_board(by_tile: Tensor) -> Tensor:
-        return einsum(by_tile, by_tile, "s p i, t q j -> s t p q i j").reshape(144, 64).float()
+        return einsum(by_tile, by_tile, "s p i, t q j -> p q s t i j").reshape(144, 64).float()
 
     inward, outward = torch.zeros(2, 6, 10).double(), torch.zeros(2, 6, 8).double()
     for tile, start in enumerate((0, 4)):

@@ -27,7 +27,7 @@ class Linear(nn.Linear):
 
     def _product(self, x: Tensor) -> Tensor:
         if kernels.apply_to(x, self.weight, self.bias):
-            return kernels.linear(x, self)
+            return kernels.linear(x, self.weight, self.bias)
         return super().forward(x)
 
 

@@ -98,7 +98,11 @@ class Attention(nn.Module):
 
     @property
     def sources(self) -> Mapping[str, tuple[Point, ...]]:
-        """For each named part of the scores, if any, the hook points that `scores_from` reads."""
+        """For each named part of the scores, if any, the hook points that `scores_from` reads.
+
+        The first part is that of the stream's own queries and keys. Each other part lists first the
+        hook point at which it enters the heads.
+        """
         return {}
 
     def scores_from(self, *activations: Tensor) -> Scores:

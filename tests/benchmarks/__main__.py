@@ -75,7 +75,7 @@ def limit(jobs):
     # Our kernel may use another library than `@` does. The limit is the faster one's.
     product = fastest(lambda: layer.weight @ layer.weight)
     if jobs.device == "cpu":
-        product = min(product, fastest(lambda: kernels.linear(layer.weight, layer)))
+        product = min(product, fastest(lambda: kernels.linear(layer.weight, layer.weight)))
     return (
         f"Forward: {len(batch) / seconds:,.0f} positions/s, doing "
         f"{own.get_total_flops() / seconds / 1e9:,.0f} GFLOP/s; "

@@ -40,13 +40,13 @@ def paths():
     return {
         "oneDNN's products with AVX-512, 128 positions": (
             lambda: model(many),
-            patch(f"{kernels}.linear", lambda x, layer: torch.nn.Linear.forward(layer, x)),
+            patch(f"{kernels}.linear", torch.nn.functional.linear),
         ),
         "the convolution of one board with AVX-512": (
             lambda: [model(one) for _ in range(8)],
             patch(f"{kernels}._convolve_one", lambda x, w: torch.conv2d(x, w, padding=1)),
         ),
-        "Winograd's convolution with AVX2, 128 positions": (
+        "Winograd's convolution, 128 positions": (
             lambda: model(many),
             patch(f"{kernels}._WIDE", 10**9),
         ),

@@ -23,14 +23,14 @@ def every_kernel(request, monkeypatch):
     monkeypatch.setattr(kernels, "_CPU", request.param)
     for name in ("_WIDE", "_LARGE_MATRIX"):
         monkeypatch.setattr(kernels, name, 1)
-    monkeypatch.setattr(kernels, "_BOARDS_AT_ONCE", 3)
+    monkeypatch.setattr(kernels, "_BOARDS_AT_ONCE", 6)
 
 
 @pytest.mark.parametrize("n_boards", [1, 64, 131])
 def test_winograd_is_a_convolution(n_boards):
     random = torch.Generator().manual_seed(n_boards)
     x, weight = (
-        torch.randn(*shape, generator=random) for shape in ((n_boards, 5, 8, 8), (7, 5, 3, 3))
+        torch.randn(*shape, generator=random) for shape in ((n_boards, 5, 8, 8), (5, 5, 3, 3))
     )
     exact = F.conv2d(x.double(), weight.double(), padding=1)
     # Its transforms cost about a digit of fp32's seven.
@@ -85,9 +85,9 @@ def test_shared_products_equal_plain_runs(model, positions, batch_size, kind, ax
 def test_a_sweep_multiplies_an_unchanged_input_once(model, positions, monkeypatch):
     rows, product = [], kernels.linear
 
-    def counted(x, layer):
-        rows.extend([len(x)] if layer is model.blocks[0].attn.qkv else [])
-        return product(x, layer)
+    def counted(x, weight, bias):
+        rows.extend([len(x)] if weight is model.blocks[0].attn.qkv.weight else [])
+        return product(x, weight, bias)
 
     monkeypatch.setattr(kernels, "linear", counted)
     cells = [edits.zero(("z", 0), head=head) for head in range(3)] * 20
