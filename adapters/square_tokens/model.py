@@ -6,7 +6,7 @@ from functools import partial
 from typing import NoReturn, TypeVar
 
 from jaxtyping import Float
-from torch import Tensor, nn
+from torch import Tensor
 
 from maialens.hooks.hooked_transformer import HookedTransformer
 from maialens.hooks.layers import LayerNorm, Linear, module_list

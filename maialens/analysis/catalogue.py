@@ -40,7 +40,7 @@ from maialens.plumbing.memory import require_memory
 from maialens.plumbing.progress import progress_bar
 
 N_BOARDS, N_LISTED, N_BINS, N_SAMPLED = 8, 5, 20, 1024
-_FEATURES_AT_ONCE, _VALUES_BY_SQUARE = 256, 2**25
+_FEATURES_AT_ONCE, _ABLATIONS_AT_ONCE, _VALUES_BY_SQUARE = 256, 2048, 2**25
 _LEAST_EFFECT = 5e-4
 _CONCEPTS = PAPER_CONCEPTS + THREATENED_CONCEPTS + NO_LONGER_ATTACKED_CONCEPTS
 _MOVE_NAMES = [move.uci() for move in MOVES]
@@ -187,7 +187,8 @@ def feature_catalogue(
         "positions": positions.digest,
         "n_positions": len(positions),
     }
-    require_memory(9 * len(positions) * n_features, "This catalogue", "Use fewer positions.")
+    n_bytes = n_features * (9 * len(positions) + 4 * len(MOVES))
+    require_memory(n_bytes, "This catalogue", "Use fewer positions.")
 
     def read(runs: Runs) -> dict[str, torch.Tensor]:
         found = units.read(runs, strongest)
@@ -197,8 +198,8 @@ def feature_catalogue(
     with progress_bar("Summarising features", n_features, "feature") as bar:
         n_examples, match = _matcher(call, units, batch, concepts, top_moves)
         pieces = _standardised(label_concepts(positions, PIECE_CONCEPTS))
-        by_level, fens = _means_by_level(call, units, batch), positions.fens
-        with_history = np.array(positions.fens_with_history, dtype=object)
+        by_level, all_owed = _levels_and_effects(call, units, batch, values)
+        fens, with_history = positions.fens, np.array(positions.fens_with_history, dtype=object)
 
         def examples(rows: np.ndarray, column: np.ndarray) -> list[Example]:
             return [(fens[row], int(positions.elo[row]), _short(column[row])) for row in rows]
@@ -207,11 +208,8 @@ def feature_catalogue(
         moves = np.array(positions.move_names(top_moves))
         for start in range(0, n_features, _FEATURES_AT_ONCE):
             block = values[:, (some := slice(start, start + _FEATURES_AT_ONCE))]
-            ranked = (-block.T).argsort(axis=1)
+            ranked, owed = _ranked(block), all_owed[some]
             aucs, correlations = match(some, block), _standardised(block).T @ pieces
-            owed = _probability_owed(
-                call, units, batch, start, ranked[:, :N_BOARDS], (block > 0).sum(0)
-            )
             all_aucs.append(aucs)
             for i, column in enumerate(block.T):
                 active = ranked[i, : (column > 0).sum()]
@@ -286,36 +284,43 @@ def _sample(batch: Batch, size: int) -> Int[np.ndarray, " row"]:
     return np.sort(np.random.default_rng(0).permutation(len(batch))[:size])
 
 
-def _means_by_level(call: Call, units: Units, batch: Batch) -> Float[np.ndarray, "level feature"]:
-    sample = batch[_sample(batch, N_SAMPLED)]
+def _ranked(block: Float[np.ndarray, "row feature"]) -> Int[np.ndarray, "feature row"]:
+    return (-block.T).argsort(axis=1)
+
+
+def _levels_and_effects(
+    call: Call, units: Units, batch: Batch, values: Float[np.ndarray, "row feature"]
+) -> tuple[Float[np.ndarray, "level feature"], Float[np.ndarray, "feature move"]]:
+    """Each unit's mean at each level, over a sample. And the probability that each move owes to it,
+    as a mean over those of its top boards on which it is active.
+
+    A position goes through the network once for both, however many units it is a top board of.
+    """
+    blocks = np.array_split(values, -(-units.size // _FEATURES_AT_ONCE), axis=1)
+    top_rows = np.vstack([_ranked(block)[:, :N_BOARDS].copy() for block in blocks])
+    features, ranks = np.nonzero(np.take_along_axis(values.T, top_rows, axis=1) > 0)
+    rows, sample = top_rows[features, ranks], _sample(batch, N_SAMPLED)
     sums = np.zeros((len(ALL_LEVELS), units.size))
-    for runs in each_chunk(call, sample):
-        by_level = (at_elo(runs, elo) for elo in LEVEL_ELOS) if call.model.takes_ratings else [runs]
+    owed = torch.zeros(units.size, batch.legal.shape[-1])
+
+    def add_effects(runs: Runs, in_chunk: np.ndarray) -> None:
+        pairs, probs = np.flatnonzero(np.isin(rows, in_chunk)), runs.clean.probs
+        for start in range(0, len(pairs), _ABLATIONS_AT_ONCE):
+            some = pairs[start : start + _ABLATIONS_AT_ONCE]
+            own = torch.from_numpy(np.searchsorted(in_chunk, rows[some]))
+            without = runs.run_rows(own, units.ablation(Each(features[some])))
+            owed.index_add_(0, torch.from_numpy(features[some]), (probs[own] - without.probs).cpu())
+
+    for runs in each_chunk(call, batch[sample]):
+        add_effects(runs, sample[runs.rows])
+        sees_ratings = units.reading.point.may_see_ratings
+        by_level = (at_elo(runs, elo) for elo in LEVEL_ELOS) if sees_ratings else [runs]
         sums += [units.read(rerated, lambda x: x.amax(1)).sum(0).tolist() for rerated in by_level]
-    return sums / len(sample)
-
-
-def _probability_owed(
-    call: Call,
-    units: Units,
-    batch: Batch,
-    first: int,
-    top_rows: Int[np.ndarray, "feature board"],
-    n_active: Int[np.ndarray, " feature"],
-) -> Float[np.ndarray, "feature move"]:
-    """The mean over those of each feature's top boards on which it is active."""
-    n_features, n_boards = top_rows.shape
-    features, ranks = np.nonzero(np.arange(n_boards) < n_active[:, None])
-    owed = np.zeros((n_features, batch.legal.shape[-1]), np.float32)
-    if not len(features):
-        return owed
-    ablation = units.ablation(Each(first + features))
-
-    def work(runs: Runs) -> torch.Tensor:
-        return runs.clean.probs - runs.run(ablation.for_rows(runs.rows, runs.n_rows)).probs
-
-    np.add.at(owed, features, by_chunk(call, batch[top_rows[features, ranks]], work).cpu().numpy())
-    return owed / n_active.clip(1, n_boards)[:, None]
+    if len(others := np.setdiff1d(rows, sample)):
+        for runs in each_chunk(call, batch[others]):
+            add_effects(runs, others[runs.rows])
+    n_boards = np.bincount(features, minlength=units.size).clip(min=1)
+    return sums / len(sample), owed.div_(torch.from_numpy(n_boards)[:, None]).numpy()
 
 
 def _standardised(

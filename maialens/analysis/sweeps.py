@@ -147,11 +147,14 @@ def score_chunks(
 def score_cells(runs: Runs, cells: Iterable[Edits], n_cells: int, score: Score) -> Scores:
     """One chunk's score under each cell's edits, and without any."""
     values = torch.empty(len(runs.batch), n_cells, device=runs.model.device)
+    # A plain function gets all the positions at once, so only one output at a time is kept.
+    unedited = score(runs.clean).clone()
+    runs.release_clean()
     with progress_bar("Sweeping", n_cells, "cell", show=len(values) == runs.n_rows) as bar:
-        for column, output in enumerate(runs.run_each(cells)):
-            values[:, column] = score(output)
+        for column, scores in enumerate(map(score, runs.run_each(cells))):
+            values[:, column] = scores
             bar.update()
-    return {"values": values, "unedited": score(runs.clean)}
+    return {"values": values, "unedited": unedited}
 
 
 def only_where(scores: Scores, is_defined: Iterable[Bool[Tensor, " position"]]) -> Scores:

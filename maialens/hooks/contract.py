@@ -134,7 +134,7 @@ class Output(Rows):
     @property
     def legal_logits(self) -> Float[Tensor, "batch *token move"]:
         """The logits, with minus infinity for illegal moves."""
-        return self.policy_logits.float().masked_fill(~self.legal, -torch.inf)
+        return self.policy_logits.float().where(self.legal, -torch.inf)
 
     @property
     def probs(self) -> Float[Tensor, "batch *token move"]:

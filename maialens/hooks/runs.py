@@ -18,6 +18,7 @@ from itertools import groupby, islice, pairwise
 from typing import Any, Generic, Self
 
 import torch
+from jaxtyping import Int
 from torch import Tensor
 
 from maialens.hooks.call import Call
@@ -82,10 +83,23 @@ class Runs(Generic[BatchT]):
                 self.call, last if self._keeps_every_cut else self._latest_known(last)
             )
 
+    def release_clean(self) -> None:
+        """Let go of the unedited output of a batch that is larger than a chunk."""
+        if len(self.batch) > self.model.batch_size:
+            vars(self).pop("clean", None)
+
     def run(self, edits: Edits) -> Any:
         """The output under some edits."""
         call, edited = self._with(edits)
         return self._resume(call, self._cut_before(call, edited))
+
+    def run_rows(self, rows: Int[Tensor, " row"], edits: Edits) -> Any:
+        """The output under some edits for some of the chunk's rows, which may repeat."""
+        call, edited = self._with(edits)
+        cut = self._cut_before(call, edited)
+        return call.run(
+            self.batch[rows], slice(self._cuts[cut], None), self._arriving_at(cut)[rows]
+        )
 
     def run_each(self, edit_sets: Iterable[Edits]) -> Iterator[Any]:
         """The output under each set of edits, in order."""
@@ -209,18 +223,16 @@ class Runs(Generic[BatchT]):
     @torch.no_grad()
     def _arriving_at(self, cut: Point) -> Tensor:
         """The unedited activation that arrives at a cut, before the hooks there."""
-        if not self._arrived:
-            first, index = next(iter(self._cuts.items()))
-            self._arrived[first] = self.call.run(self.batch, slice(index))
+        if (known := self._latest_known(cut)) not in self._arrived:
+            known = known if self._keeps_every_cut else cut
+            self._arrived[known] = self.call.run(self.batch, slice(self._cuts[known]))
         if cut not in self._arrived:
-            known = self._latest_known(cut)
             between = [c for c, i in self._cuts.items() if self._cuts[known] < i < self._cuts[cut]]
             for start, stop in pairwise([known, *between * self._keeps_every_cut, cut]):
                 stages = slice(self._cuts[start], self._cuts[stop])
                 self._arrived[stop] = self.call.run(self.batch, stages, self._arrived[start])
-            if not self._keeps_every_cut:
-                first = next(iter(self._cuts))
-                self._arrived = {c: self._arrived[c] for c in (first, cut)}
+        if not self._keeps_every_cut:
+            self._arrived = {cut: self._arrived[cut]}
         return self._arrived[cut]
 
     def _latest_known(self, before: Point) -> Point:

@@ -46,3 +46,16 @@ def test_a_summary_agrees_with_the_analyses_of_one_feature(model, many, monkeypa
     ):
         assert move == pick.item()
         close(probability, owed.sel(move=move))
+
+
+@pytest.mark.parametrize("hook", ["cnn.hook_out", "blocks.0.mlp.hook_post"])
+def test_effects_do_not_depend_on_the_sample_or_on_the_chunks(model, many, monkeypatch, hook):
+    positions = many[::40]
+    whole = maialens.feature_catalogue(model, hook, positions).features
+    monkeypatch.setattr(catalogue, "N_SAMPLED", 5)
+    monkeypatch.setattr(catalogue, "_ABLATIONS_AT_ONCE", 11)
+    model.batch_size = 7
+    in_parts = maialens.feature_catalogue(model, hook, positions).features
+    assert any(summary.promotes for summary in whole)
+    for ours, theirs in zip(in_parts, whole, strict=True):
+        assert dict(ours.promotes) == pytest.approx(dict(theirs.promotes), rel=2e-3)
