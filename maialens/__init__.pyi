@@ -59,7 +59,8 @@ from .sae.authors import import_authors_saes
 from .sae.collecting import collect
 from .sae.config import SAETraining
 from .sae.features import feature_activations, position_features
-from .sae.judging import board_scores, match_features
+from .sae.judging import board_scores
+from .sae.matching import match_features
 from .sae.naming import name_features
 from .sae.saved import load_sae, save_sae
 from .sae.scoring import reconstruction, scorecard

@@ -1,15 +1,14 @@
-"""Has an SAE learned more than random directions give? And does another seed learn the same?"""
+"""Has an SAE learned more than random directions give?"""
 
 from dataclasses import replace
 from typing import Any
 
 import chess
 import numpy as np
-import pandas as pd
 import torch
 import torch.nn.functional as F
 from jaxtyping import Bool, Float
-from scipy import optimize, sparse
+from scipy import sparse
 from torch import Tensor
 
 from maialens.board.concepts import BOARD_CONCEPTS, PIECE_CONCEPTS
@@ -19,8 +18,7 @@ from maialens.hooks.call import Call
 from maialens.hooks.contract import Batch, Inputs
 from maialens.hooks.model import HookedModel
 from maialens.hooks.runs import Runs
-from maialens.hooks.saes import SAE, check_supported, decoder_rows, writes_at
-from maialens.hooks.torch_settings import own_settings
+from maialens.hooks.saes import SAE
 from maialens.hooks.units import Units
 from maialens.measure.auc import MIN_EXAMPLES
 from maialens.measure.labels import Concepts, label_concepts, named_flags
@@ -29,7 +27,7 @@ from maialens.measure.result import Result
 from maialens.model.chess_model import positions_of
 from maialens.sae.detection import Rows, split_rows
 
-_PRECISION, _LEAST_HITS, _SHARED = 0.95, 10, 0.7
+_PRECISION, _LEAST_HITS = 0.95, 10
 _N_TO_MATCH_L0 = 256
 
 
@@ -71,58 +69,12 @@ def board_scores(
         _pieces(units, batch) if concepts is None else (named_flags(batch, concepts)[1], None)
     )
     found = []
-    for dictionary in (units, _untrained(call, sae, units, batch, seed)):
+    for dictionary in (units, untrained_like(call, sae, units, batch, seed)):
         training, held_out, _ = split_rows(call, dictionary, batch, flags, masked, seed)
         found.append([_coverage(training, held_out), _reconstruction(training, held_out)])
     values, tested = np.transpose(found), batch[np.unique(held_out.position)]
     axes = {"score": ["coverage", "reconstruction"], "dictionary": ["trained", "untrained"]}
     return Result.of("F1", values, tested, axes, limits=(0, 1), counted=np.ones(len(values), bool))
-
-
-@own_settings()
-def match_features(sae: SAE, other: SAE, *, seed: int = 0) -> pd.DataFrame:
-    """Pair each feature with one of another SAE, such as one from another seed.
-
-    The pairs are those whose decoder rows have the largest sum of cosines.
-
-    Args:
-        sae: The SAE or transcoder.
-        other: One for the same hook point of the same model.
-        seed: The seed for the untrained dictionary.
-
-    Returns:
-        A row for each feature that has a partner, which all have unless `other` is narrower: its
-        `match`; their `cosine`; whether it is `shared`, which is when pairing by the encoders gives
-        the same partner and both cosines are at least 0.7; and the cosine with its match in an
-        `untrained` dictionary of random directions, which is what chance gives.
-
-    >>> float(match_features(sae, sae).shared.mean())
-    1.0
-    """
-    sites = set()
-    for one in (sae, other):
-        check_supported(one)
-        sites.add((writes_at(one), one.cfg.metadata.model_fingerprint, one.W_dec.shape[1]))
-    if len(sites) > 1:
-        raise ValueError(
-            "These SAEs are for different hook points or models, so no cosine compares them."
-        )
-    ours, theirs = (decoder_rows(one, slice(None)) for one in (sae, other))
-    noise = torch.randn(theirs.shape, generator=torch.Generator().manual_seed(seed))
-    table, by_encoder = _matched(ours, theirs), _matched(sae.W_enc.T, other.W_enc.T)
-    by_encoder = by_encoder.reindex(table.index)
-    is_close = (table.cosine >= _SHARED) & (by_encoder.cosine >= _SHARED)
-    shared = is_close & (table.match == by_encoder.match)
-    chance = _matched(ours[table.index.to_numpy().copy()], noise).cosine.to_numpy()
-    return table.assign(shared=shared, untrained=chance)
-
-
-def _matched(ours: Float[Tensor, "n width"], theirs: Float[Tensor, "m width"]) -> pd.DataFrame:
-    first, second = (F.normalize(rows.detach().float().cpu()) for rows in (ours, theirs))
-    cosines = (first @ second.T).numpy()
-    rows, columns = optimize.linear_sum_assignment(cosines, maximize=True)
-    found = {"match": columns, "cosine": cosines[rows, columns]}
-    return pd.DataFrame(found, pd.Index(rows, name="feature"))
 
 
 def _pieces(units: Units, batch: Batch) -> tuple[Bool[np.ndarray, "..."], np.ndarray | None]:
@@ -136,7 +88,7 @@ def _pieces(units: Units, batch: Batch) -> tuple[Bool[np.ndarray, "..."], np.nda
 
 
 @torch.no_grad()
-def _untrained(call: Call, sae: SAE, trained: Units, batch: Batch, seed: int) -> Units:
+def untrained_like(call: Call, sae: SAE, trained: Units, batch: Batch, seed: int) -> Units:
     """Random directions in the centred activation, with one threshold that gives the SAE's L0."""
     splice = call.splice_of(sae, True, False)
     point, random = splice.reads, torch.Generator().manual_seed(seed)

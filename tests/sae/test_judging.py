@@ -9,6 +9,7 @@ import sae_lens
 import torch
 from huggingface_hub.errors import EntryNotFoundError
 from sae_lens.loading import pretrained_sae_loaders
+from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import f1_score, precision_score, recall_score
 
 import maialens as ml
@@ -163,3 +164,42 @@ def test_an_sae_loads_from_the_hub_by_sae_lenss_route(model, positions, sae, tmp
     close(*(ml.feature_activations(model, one, positions) for one in (loaded, sae)))
     assert ml.feature_names(loaded) == {3: "fork"}
     assert loaded.cfg.metadata.model_fingerprint == model.fingerprint
+
+
+@pytest.mark.parametrize("by_square", [True, False])
+def test_features_of_two_networks_are_matched_as_by_numpy(maia1, mini, real_positions, by_square):
+    positions = real_positions[::25]
+    ours = small_sae(maia1, positions, "cnn.hook_stem", pooled=False)
+    theirs = small_sae(mini, positions, "cnn.hook_stem", pooled=not by_square, width=14)
+    table = ml.match_features(ours, theirs, positions=positions, models=[maia1, mini])
+    picking = split_by_game(positions.game, (1, 1), ~0) == 0
+
+    def correlations(some):
+        x, y = (
+            ml.feature_activations(model, sae, some, by_place=by_square).flatten(0, -2).numpy()
+            for model, sae in ((maia1, ours), (mini, theirs))
+        )
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return np.corrcoef(x.T, y.T)[:20, 20:]
+
+    picked = np.nan_to_num(correlations(positions[picking]))
+    best = picked[linear_sum_assignment(picked, maximize=True)].sum()
+    close(picked[table.index, table.match].sum(), best, 1e-4)
+    scored = correlations(positions[~picking])[table.index, table.match]
+    close(table.correlation.fillna(0), np.nan_to_num(scored), 1e-4)
+    assert table.match.is_unique
+    with pytest.raises(ValueError, match="other weights"):
+        ml.match_features(ours, theirs, positions=positions, models=[mini, maia1])
+
+
+def test_shuffled_features_are_found_by_their_activations(mini):
+    sae, positions = ml.load_sae("mini", "cpu"), mini.example_inputs(150)
+    other, order = copy.deepcopy(sae), torch.randperm(sae.cfg.d_sae, generator=torch.manual_seed(0))
+    other.W_enc.copy_(sae.W_enc[:, order])
+    other.b_enc.copy_(sae.b_enc[order])
+    other.W_dec.copy_(sae.W_dec[order])
+    often = (ml.feature_activations(mini, other, positions) > 0).sum(0).numpy() > 20
+    table = ml.match_features(other, sae, positions=positions, models=mini)[often]
+    assert table.match.tolist() == order[often].tolist()
+    assert table.shared.all()
+    assert table.untrained.mean() < 0.7
