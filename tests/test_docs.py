@@ -50,7 +50,10 @@ def test_every_public_name_loads_and_is_in_the_docs():
 
 def test_the_reference_lists_every_public_name_and_is_up_to_date():
     listed = " ".join(reference.OUTLINE.values()).split()
-    assert {name for name in listed if name.isidentifier()} == {*maialens.__all__} - {"viz"}
+    assert {name for name in listed if name.isidentifier()} == {*maialens.__all__} - {
+        "viz",
+        "compare",
+    }
     for page, write in reference.PAGES.items():
         assert (ROOT / "docs" / page).read_text() == write(), "Run python -m docs.reference."
 

@@ -1,20 +1,21 @@
 """Steering in rating points: which level does an edited model play like?"""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import torch
 
-from maialens.analysis.ratings import elo_of, outputs_at, rated_batch, rating_axis
-from maialens.analysis.sweeps import Model, Scores, tabulate
+from maialens.analysis.ratings import Rated, elo_of, network_at, outputs_of, ratings_of
+from maialens.analysis.sweeps import Scores, tabulate
 from maialens.board.notation import BoardLike
 from maialens.board.ratings import elo_to_level
-from maialens.hooks.contract import Inputs
+from maialens.hooks.contract import Inputs, Output
 from maialens.hooks.edits import Edits, as_list
 from maialens.hooks.runs import Runs
 from maialens.measure import metrics
 from maialens.measure.recording import recorded
 from maialens.measure.result import Panel, Result
+from maialens.model.chess_model import positions_of
 from maialens.plumbing.cluster import Cluster
 from maialens.plumbing.display import Figure
 from maialens.plumbing.files import PathLike
@@ -79,9 +80,9 @@ class RatingMatch(Result):
 
 @recorded
 def plays_like(
-    model: Model,
+    model: Rated,
     positions: Inputs,
-    edit: Edits,
+    edit: Edits | Output,
     *,
     levels: Iterable[int] | None = None,
     elos: Iterable[int] | None = None,
@@ -90,10 +91,13 @@ def plays_like(
     """Find the rating level whose unedited policy is nearest to the edited one.
 
     Args:
-        model: The model.
-        positions: The positions, which the edited model plays at their own ratings.
-        edit: The edit, or a list of edits that act together.
-        levels: Levels from 0 (below 1100) to 10 (2000 and up). By default all 11.
+        model: The model, or a mapping from ratings to networks, such as Maia-1's nine.
+        positions: The positions, which the edited model plays at their own ratings. With a
+            mapping they must all have one rating, whose network is the one that is edited.
+        edit: The edit, or a list of edits that act together. Or an output for these positions,
+            such as that of a tuned copy or of a stitched network.
+        levels: Levels from 0 (below 1100) to 10 (2000 and up). By default all 11, or for a mapping
+            its own ratings.
         elos: Ratings to compare with instead.
         cluster: A cluster from `ray_cluster`, over whose workers the positions are spread.
 
@@ -103,18 +107,31 @@ def plays_like(
     >>> plays_like(model, positions.with_elo(1500), []).elo
     1500
     """
-    batch, (axis, ratings) = model.to_tokens(positions), rating_axis(levels, elos)
-    rated_batch(model, batch)
+    axis, ratings = ratings_of(model, levels, elos)
+    player = network_at(model, _one_rating(positions)) if isinstance(model, Mapping) else model
+    batch = player.to_tokens(positions)
+    if isinstance(edit, Output) and not torch.equal(edit.legal, batch.legal):
+        raise ValueError("This output is not for these positions: their legal moves differ.")
 
     def work(runs: Runs, metric: metrics.Metric) -> Scores:
-        edited = runs.run([one.for_rows(runs.rows, runs.n_rows) for one in as_list(edit)])
-        distances = list(
-            map(metric.bind, outputs_at(runs, ((elo, elo) for elo in ratings.values())))
-        )
+        if isinstance(edit, Output):
+            edited = edit[runs.rows]
+        else:
+            edited = runs.run([one.for_rows(runs.rows, runs.n_rows) for one in as_list(edit)])
+        distances = list(map(metric.bind, outputs_of(runs, model, ratings.values())))
         return {
             key: torch.stack([distance(output) for distance in distances], dim=1)
             for key, output in (("values", edited), ("unedited", runs.clean))
         }
 
-    found = tabulate(model.new_call().on(cluster), batch, metrics.kl(), {axis: ratings}, work)
+    found = tabulate(player.new_call().on(cluster), batch, metrics.kl(), {axis: ratings}, work)
     return RatingMatch(found.data.rename(f"KL from the {axis}"))
+
+
+def _one_rating(positions: Inputs) -> int:
+    if (rated := positions_of(positions)) is None or len(set(rated.elo)) != 1:
+        raise ValueError(
+            "The positions' rating says which of the networks is edited, so they must all have "
+            "one. Pass Positions such as positions.with_elo(1100)."
+        )
+    return int(rated.elo[0])

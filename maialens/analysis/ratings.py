@@ -1,6 +1,9 @@
-"""The same boards at several ratings, sharing all the work that no rating reaches."""
+"""The same boards at several ratings, sharing all the work that no rating reaches.
 
-from collections.abc import Iterable, Iterator
+Where only outputs are compared, a mapping from ratings to networks may stand for one rated model.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -10,17 +13,20 @@ from maialens.board.ratings import LEVEL_ELOS, N_LEVELS, Ratings, checked_rating
 from maialens.hooks.contract import Inputs
 from maialens.hooks.model import HookedModel
 from maialens.hooks.runs import Runs
-from maialens.model.chess_model import ChessBatch
+from maialens.measure.recording import require_one_model
+from maialens.model.chess_model import ChessBatch, ChessModel
 
 ALL_LEVELS = range(N_LEVELS)
 RatingPair = tuple[Ratings, Ratings]
 """Both players' rating before a change, and after it."""
+Rated = HookedModel[Any, Any] | Mapping[int, HookedModel[Any, Any]]
+"""A model that takes ratings, or a network for each rating, as Maia-1 has."""
 
 
 def rated_batch(model: HookedModel[Any, Any], positions: Inputs, elo: Ratings = 1500) -> ChessBatch:
     """The positions with both players at a rating, for a model to which that matters."""
-    if not model.takes_ratings:
-        raise ValueError(f"{model.name} takes no rating, so nothing in it changes with one.")
+    require_one_model(model)
+    _require_ratings(model)
     return model.to_tokens(positions, elo=elo)
 
 
@@ -51,6 +57,44 @@ def outputs_at(runs: Runs, ratings: Iterable[tuple[int, int]]) -> Iterator[Any]:
         yield from (output[start : start + n_rows] for start in range(0, len(output), n_rows))
 
 
+def outputs_of(runs: Runs, model: Rated, elos: Iterable[int]) -> Iterator[Any]:
+    """The unedited output for a chunk's boards, with both players at each rating."""
+    if not isinstance(model, Mapping):
+        return outputs_at(runs, ((elo, elo) for elo in elos))
+
+    def output(elo: int) -> Any:
+        call = model[elo].new_call().for_rows(runs.rows, runs.n_rows)
+        return call.run(model[elo].to_tokens(runs.batch, elo))
+
+    return map(output, elos)
+
+
+def network_at(model: Rated, elo: int) -> HookedModel[Any, Any]:
+    """The network that plays at a rating."""
+    if not isinstance(model, Mapping):
+        _require_ratings(model)
+        return model
+    if elo not in model:
+        raise ValueError(f"There is no network for the rating {elo}, only for {sorted(model)}.")
+    return model[elo]
+
+
+def ratings_of(
+    model: Rated, levels: Iterable[int] | None, elos: Iterable[int] | None
+) -> tuple[str, dict[int, int]]:
+    """As `rating_axis`. For a mapping of networks, the default is the ratings that it has."""
+    if isinstance(model, Mapping):
+        if not all(isinstance(network, ChessModel) for network in model.values()):
+            raise TypeError("Map each rating to a chess model, as in {1100: load_model(...)}.")
+        if checked_ratings(list(model), len(model), "ratings").tolist() != list(model):
+            raise ValueError(f"The networks' ratings must be whole numbers, not {list(model)}.")
+        elos = sorted(model) if levels is None and elos is None else elos
+    axis, ratings = rating_axis(levels, elos)
+    for elo in ratings.values():
+        network_at(model, elo)
+    return axis, ratings
+
+
 def rating_axis(
     levels: Iterable[int] | None, elos: Iterable[int] | None
 ) -> tuple[str, dict[int, int]]:
@@ -65,6 +109,14 @@ def rating_axis(
     if not by_label:
         raise ValueError(f"The axis {axis!r} is empty: there is nothing to run.")
     return axis, by_label
+
+
+def _require_ratings(model: HookedModel[Any, Any]) -> None:
+    if not model.takes_ratings:
+        raise ValueError(
+            f"{model.name} takes no rating, so nothing in it changes with one. To follow separate "
+            "networks over their ratings, give skill_sweep a mapping from ratings to networks."
+        )
 
 
 def elo_of(level: int) -> int:

@@ -13,11 +13,15 @@ from torch import Tensor
 
 from maialens.analysis.ratings import (
     ALL_LEVELS,
+    Rated,
     at_elo,
     elo_of,
+    network_at,
     outputs_at,
+    outputs_of,
     rated_batch,
     rating_axis,
+    ratings_of,
 )
 from maialens.analysis.sweeps import Model, Scores, score_cells, tabulate
 from maialens.board.ratings import LEVEL_ELOS
@@ -106,8 +110,8 @@ class SkillSweep:
             moves: The right move or moves in each position.
 
         Returns:
-            That level, or 11 where the move at level 10 is wrong. In a sweep over `elos`, the
-            ratings count as levels 0, 1, 2 and so on, from the lowest.
+            That level, or one more than the highest where the move there is wrong. In a sweep
+            over `elos`, the ratings count as levels 0, 1, 2 and so on, from the lowest.
         """
         return transition_points(self.measure(metrics.best_move_rate(moves)))
 
@@ -166,7 +170,7 @@ class SkillSweep:
 
 
 def skill_sweep(
-    model: Model,
+    model: Rated,
     positions: Inputs,
     levels: Iterable[int] | None = None,
     *,
@@ -176,9 +180,10 @@ def skill_sweep(
     """Run boards with both players at each rating level. What no rating reaches runs only once.
 
     Args:
-        model: The model.
+        model: The model, or a mapping from ratings to networks, such as Maia-1's nine.
         positions: The boards. Their own ratings are not used.
-        levels: Levels from 0 (below 1100) to 10 (2000 and up). By default all 11.
+        levels: Levels from 0 (below 1100) to 10 (2000 and up). By default all 11, or for a mapping
+            its own ratings.
         elos: Ratings to use instead, for a model such as Maia-3 that tells them all apart.
         cluster: A cluster from `ray_cluster`, over whose workers the positions are spread.
 
@@ -188,26 +193,29 @@ def skill_sweep(
     >>> skill_sweep(model, positions)[10].top_move == model(positions, elo=2000).top_move
     True
     """
-    batch, (axis, ratings) = rated_batch(model, positions), rating_axis(levels, elos)
+    axis, ratings = ratings_of(model, levels, elos)
+    first, *_ = networks = [network_at(model, elo) for elo in ratings.values()]
+    batch = first.to_tokens(positions, elo=1500)
     n_bytes = len(batch) * len(ratings) * _BYTES_PER_OUTPUT
-    require_memory(n_bytes, "This sweep", "Sweep positions.batches(n) one by one.", model.device)
+    require_memory(n_bytes, "This sweep", "Sweep positions.batches(n) one by one.", first.device)
 
     def work(runs: Runs) -> dict[int, ChessOutput]:
-        outputs = outputs_at(runs, ((elo, elo) for elo in ratings.values()))
-        return dict(zip(ratings, outputs, strict=True))
+        return dict(zip(ratings, outputs_of(runs, model, ratings.values()), strict=True))
 
-    return SkillSweep(by_chunk(model.new_call().on(cluster), batch, work), axis)
+    whole = any(one.new_call().needs_whole_batch for one in {*networks} - {first})
+    return SkillSweep(by_chunk(first.new_call().on(cluster), batch, work, whole), axis)
 
 
 def transition_points(right: Result) -> Result:
     """Find the level from which every answer is right: T in the paper's equation 14.
 
     Args:
-        right: A best-move rate with an axis `level` of all 11 levels, such as a steered one. An
-            axis `elo` of any ratings also serves, whose ratings count as levels 0, 1, 2 and so on.
+        right: A best-move rate with an axis `level`, such as a steered one. An axis `elo` also
+            serves, whose ratings count as levels 0, 1, 2 and so on.
 
     Returns:
-        That level along the other axes, or the number of levels where the last answer is wrong.
+        That level along the other axes, or one more than the highest where the answer there is
+        wrong. Points over different sets of levels are not comparable.
 
     >>> right = skill_sweep(model, positions).measure(metrics.best_move_rate())
     >>> transition_points(right).values.max().item() <= 10
@@ -215,14 +223,16 @@ def transition_points(right: Result) -> Result:
     """
     axis = "level" if "level" in right.axes else "elo"
     labels = right.data[axis].to_numpy() if axis in right.axes else np.array([])
-    if not len(labels) or (axis == "level" and sorted(labels) != list(ALL_LEVELS)):
-        raise ValueError("A transition point needs an axis `level` with all 11 levels, or `elo`.")
-    n_up_to = xr.DataArray(np.argsort(np.argsort(labels)) + 1, dims=axis)
+    if not len(labels) or labels.dtype.kind not in "iuf":
+        raise ValueError("A transition point needs an axis `level` or `elo`, of numbers.")
+    levels = np.sort(labels) if axis == "level" else np.arange(len(labels))
+    following = np.append(levels[1:], levels[-1] + 1)[np.argsort(np.argsort(labels))]
+    above_lowest = xr.DataArray(following - levels[0], dims=axis)
     if not right.data.fillna(0).isin([0, 1]).all():
         raise ValueError(f"A transition point needs right and wrong answers, not {right.name}.")
 
     def point(is_right: xr.DataArray) -> xr.DataArray:
-        return ((1 - is_right) * n_up_to).max(axis, skipna=False)
+        return levels[0] + ((1 - is_right) * above_lowest).max(axis, skipna=False)
 
     return right.map(point, "transition point")
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, wraps
 from importlib.metadata import version
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, get_args, get_origin
 
 import numpy as np
 from torch import nn
@@ -27,12 +27,17 @@ _BRIEFLY.maxother = 200
 
 def recorded(analysis: Callable[P, T]) -> Callable[P, T]:
     """Make an analysis fill in `about` of the result that it gives, or of those that it holds.
-    It runs under our own settings of torch."""
+    It runs under our own settings of torch, and refuses a mapping of networks unless the type of
+    its `model` allows one."""
     signature = inspect.signature(analysis)
+    kinds = get_args(signature.parameters["model"].annotation)
+    takes_networks = any(get_origin(kind) is Mapping for kind in kinds)
 
     @wraps(analysis)
     @own_settings()
     def recording(*args: P.args, **kwargs: P.kwargs) -> T:
+        if not takes_networks:
+            require_one_model(args[0] if args else kwargs.get("model"))
         found: Any = analysis(*args, **kwargs)
         (bound := signature.bind(*args, **kwargs)).apply_defaults()
         given = dict(bound.arguments)
@@ -51,6 +56,16 @@ def recorded(analysis: Callable[P, T]) -> Callable[P, T]:
     return recording
 
 
+def require_one_model(model: object) -> None:
+    """Refuse a mapping from ratings to networks, where one network's insides are needed."""
+    if isinstance(model, Mapping):
+        raise TypeError(
+            "This call works inside one network, and was given several. Networks that were trained "
+            "apart have unrelated bases, so one's activations mean nothing in another. Call it on "
+            "each and use Result.stack, or carry activations across with compare.stitch."
+        )
+
+
 def about_call(name: str, model: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
     """What a result's `about` holds."""
     found = {"call": name, "maialens": _version(), "model": _model(model)}
@@ -63,6 +78,8 @@ def _version() -> Any:
 
 
 def _model(model: Any) -> dict[str, object]:
+    if isinstance(model, Mapping):
+        return {str(elo): _model(network) for elo, network in model.items()}
     call = model.new_call()
     return {
         "name": model.name,

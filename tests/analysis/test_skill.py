@@ -4,7 +4,7 @@ import torch
 
 import maialens
 from maialens import LEVEL_ELOS, Result, edits, metrics, skill_sweep
-from tests.helpers import close
+from tests.helpers import close, shared_file
 
 
 def test_a_sweep_equals_eleven_runs_and_runs_the_cnn_once(model, positions):
@@ -48,8 +48,10 @@ def test_transition_points():
     assert maialens.transition_points(result).values.tolist() == [4, 0, 11, 9, 11]
     by_elo = Result.of("rate", right[:, [10, 0, 5]], np.arange(5), {"elo": [1900, 1100, 1500]})
     assert maialens.transition_points(by_elo).values.tolist() == [1, 0, 3, 0, 3]
-    with pytest.raises(ValueError, match="all 11 levels"):
-        maialens.transition_points(result.sel(level=[0, 10]))
+    nine = maialens.transition_points(result.sel(level=list(range(9, 0, -1))))
+    assert nine.values.tolist() == [4, 1, 10, 9, 1]
+    with pytest.raises(ValueError, match="needs an axis"):
+        maialens.transition_points(result.sel(level=0))
 
 
 def test_transitional_and_monotonic_positions(model, many):
@@ -130,3 +132,51 @@ def test_a_sweep_over_levels_is_about_one_move(model, many):
         levels=range(11),
     )
     assert maialens.transition_points(same).change().values.tolist() == [0]
+
+
+@pytest.fixture(scope="module")
+def family(maia1):
+    others = {elo: shared_file(f"maia1/maia-{elo}.pb.gz") for elo in (1900, 1100)}
+    return {1500: maia1} | {elo: maialens.load_model(path, "cpu") for elo, path in others.items()}
+
+
+def test_a_network_for_each_rating_is_swept_as_one_rated_model(family, real_positions):
+    positions = real_positions[::150]
+    sweep, tops = skill_sweep(family, positions), {e: m(positions) for e, m in family.items()}
+    assert (sweep.axis, list(sweep.outputs)) == ("elo", [1100, 1500, 1900])
+    for elo, out in tops.items():
+        close(sweep[elo].probs, out.probs, 1e-6)
+    assert "1900 against 1900" in maialens.viz.rating_slider(sweep).body
+    right = [np.array(tops[elo].top_move) == positions.moves for elo in (1100, 1500, 1900)]
+    expected = np.where(right[2], np.where(right[1], np.where(right[0], 1, 5), 9), 10)
+    by_level = skill_sweep(family, positions, [9, 1, 5]).transition_points(positions.moves)
+    assert by_level.values.tolist() == expected.tolist()
+    assert len(set(expected)) > 2
+    with pytest.raises(ValueError, match=r"no network for the rating 1200, only for \[1100"):
+        skill_sweep(family, positions, [1, 2])
+    with pytest.raises(ValueError, match="For level 1, pass 1100"):
+        skill_sweep({1: family[1100]}, positions)
+
+
+def test_an_edit_or_an_output_plays_like_one_of_several_networks(family, real_positions):
+    positions, edit = real_positions[::300].with_elo(1100), edits.scale("cnn.hook_out", 0.9)
+    found, edited = (
+        fn(m, positions, edit)
+        for fn, m in ((maialens.plays_like, family), (maialens.steer, family[1100]))
+    )
+    distance = metrics.kl(family[1900](positions))
+    close(found.sel(elo=1900).values, distance(edited), 1e-5)
+    close(found.baseline().sel(elo=1900).values, distance(family[1100](positions)), 1e-5)
+    assert found.elo == 1100
+    assert found.about["model"]["1900"]["name"] == "maia-1900"
+    assert maialens.plays_like(family, positions, family[1900](positions)).elo == 1900
+    with pytest.raises(ValueError, match="with_elo"):
+        maialens.plays_like(family, real_positions[::300], edit)
+
+
+@pytest.mark.parametrize(
+    "name", ["rating_grid", "interpolate_skill", "patch_ratings", "skill_vector", "logit_lens"]
+)
+def test_what_would_mix_the_networks_activations_is_refused(model, positions, name):
+    with pytest.raises(TypeError, match="unrelated bases"):
+        getattr(maialens, name)({1100: model, 1900: model}, positions)

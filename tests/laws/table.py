@@ -294,6 +294,20 @@ TABLE = {
         lambda s: ml.name_features(s.model, s.sae, s.many, s.concept, min_f1=2)["f1"],
         by_position=False,
     ),
+    "matched features": Row(
+        lambda s: ml.match_features(s.sae, s.sae, positions=s.many, models=s.model)[
+            "untrained"
+        ].fillna(0),
+        by_position=False,
+        tolerance=2e-3,
+    ),
+    "a network for each rating": Row(
+        lambda s: ml.plays_like(
+            {1100: s.model, 1900: s.model}, s.clean.with_elo(1100), edits.scale(s.hook, 0.5)
+        ),
+        "chess",
+        is_refused_otherwise=False,
+    ),
     "tuning": Row(tuned, by_position=False, tolerance=2e-3),
     "gains": Row(gains, by_position=False, tolerance=2e-3),
     "CKA": Row(lambda s: ml.compare.similarity(s.model, s.model, s.many), by_position=False),
@@ -347,7 +361,6 @@ EXCEPTIONS = {
     "import_authors_saes": "It reads a file.",
     "open_store": "It reads files.",
     "read_evaluations": "It reads a file.",
-    "match_features": "It compares weights, and takes no positions.",
     "ray_cluster": "tests/test_cluster.py compares runs with it and without.",
     "verify": "It is a set of checks itself.",
 }
