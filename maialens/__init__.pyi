@@ -35,6 +35,7 @@ from .board.positions import Positions
 from .board.ratings import LEVEL_ELOS
 from .board.responses import threat_responses
 from .circuits.difference import explain, explain_rating
+from .circuits.finding import find_circuit
 from .circuits.graph import Graph
 from .circuits.tracing import trace
 from .data import bundled_evaluations, bundled_games
@@ -116,6 +117,7 @@ __all__ = [
     "feature_catalogue",
     "feature_direction",
     "feature_names",
+    "find_circuit",
     "fine_tune",
     "fit_probe",
     "gradient_saliency",

@@ -18,6 +18,8 @@ from maialens.analysis.rating_match import RatingMatch
 from maialens.analysis.square_probes import SquareProbe
 from maialens.analysis.tuning import Gains
 from maialens.circuits.difference import Explanation
+from maialens.circuits.edge_study import Curve
+from maialens.circuits.graph import EdgeGraph
 from maialens.circuits.split import Split
 from maialens.model.cache import MaiaCache
 from maialens.model.maia import MaiaOutput
@@ -29,6 +31,7 @@ from maialens_adapters import othello
 
 RETURNED = [Attribution, Catalogue, FeatureSummary, TopPositions, RatingMatch, MaiaCache]
 RETURNED += [Match, Explanation, Split, MaiaOutput, Scorecard, Verdict, Gains, SquareProbe]
+RETURNED += [EdgeGraph, Curve]
 # What a model's author overrides, and what the library asks of a model. Users do not call these.
 CONTRACT = {"first_activation", "stages", "encode", "rerated", "setup", "train", "arithmetic"}
 CONTRACT |= {"example_inputs", "direction_for_logits", "needed_for_logits", "apply_ln_to_stack"}

@@ -1,9 +1,8 @@
-"""Circuits: two exact ways to say where a move's logit comes from.
+"""Circuits: three ways to say how the parts of a network lead to a move.
 
-Both explain a *logit difference*, a move's logit less a rival's. Both first make the network
-linear, so that an activation times its gradient is its exact share, and not an estimate.
-
-Read the shared files first:
+`explain` and `trace` are about a *logit difference*, a move's logit less a rival's. Both first make
+the network linear, so that an activation times its gradient is its exact share, and not an
+estimate. Read the files that they share first:
 
 - `logit_difference.py`: the number that is explained, as a metric.
 - `linear.py`: how each nonlinear operation is made linear.
@@ -27,4 +26,12 @@ Read the shared files first:
 - `influence.py`: pruning and scores.
 - `tables.py` and `graph.py`: the result, and its file.
 - `faithfulness.py`: the test of a graph in the real model.
+
+`find_circuit` estimates what each edge between heads and MLPs carries of the change between two
+runs, and tests circuits of such edges by patching:
+
+- `finding.py`: the public call. Its result is in `graph.py`.
+- `wiring.py`: a model's nodes and edges.
+- `edge_runs.py`: scoring and patching the edges in one chunk of positions.
+- `edge_study.py`: the means over all chunks, and the curve of faithfulness.
 """

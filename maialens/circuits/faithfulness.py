@@ -39,10 +39,10 @@ class Faithfulness(Result):
     """The same for each of the random circuits, which are numbered along the axis `circuit`."""
 
     def against_random(self) -> pd.DataFrame:
-        """Returns the traced circuit's effect less the random ones', for each edit, as from
+        """Returns the graph's own effect less the random circuits', for each edit or size, as from
         `Result.against`. The interval covers the variation between random circuits, which one from
         subtracting their mean would not."""
-        return self.sel(circuit="traced").against(self.controls)
+        return self.sel(circuit=self.data.indexes["circuit"][0]).against(self.controls)
 
 
 def circuit_of(

@@ -4,6 +4,7 @@ transcoders sit, and whether anything on it would keep a split from being exact.
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from maialens.analysis.sweeps import Model
 from maialens.hooks.call import Call
 from maialens.hooks.point import Point
 from maialens.hooks.saes import SAE
@@ -20,7 +21,7 @@ def listed(dictionaries: Dictionaries) -> list[SAE]:
     return list(dictionaries) if isinstance(dictionaries, Sequence) else [dictionaries]
 
 
-def exact_call(model: Chess) -> Call:
+def exact_call(model: Model) -> Call:
     """The model's call. A model in low precision, or with SAEs attached, is refused."""
     call = model.new_call()
     if model.precision != "fp32":

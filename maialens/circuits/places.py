@@ -8,16 +8,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import chess
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from maialens.analysis.roles import Role
 from maialens.board.positions import Moves, Positions
+from maialens.hooks.contract import Batch
 from maialens.hooks.indexing import Index, flags_along
 from maialens.hooks.point import Point
 from maialens.measure.labels import Concepts, flags_by_kind, label_concepts
@@ -46,7 +47,9 @@ class Places:
         return cls._of(batch, list(chess.SQUARE_NAMES), np.arange(64) ^ mirror[:, None])
 
     @classmethod
-    def of_roles(cls, batch: ChessBatch, roles: Roles, moves: Moves, against: Moves | None) -> Self:
+    def of_roles(
+        cls, batch: ChessBatch, roles: Roles, moves: Moves | None, against: Moves | None
+    ) -> Self:
         """Every role is a place. Concepts such as `"move_from"` are about the given moves."""
         given: Any = roles
         if isinstance(given, str) and given == USUAL:
@@ -56,8 +59,27 @@ class Places:
         (names, flags), *of_other_kind = flags_by_kind(batch, given, moves)
         if of_other_kind or flags.shape[1:-1] != (64,) or ELSEWHERE in names:
             raise ValueError(f"Each role must be a concept of a square, and none {ELSEWHERE!r}.")
-        first_role = np.where(flags.any(-1), flags.argmax(-1), len(names))
-        return cls._of(batch, [*names, ELSEWHERE], first_role)
+        return cls._of(batch, [*names, ELSEWHERE], _first_role(flags))
+
+    @classmethod
+    def along(cls, stream: Point, batch: Batch, roles: Roles | None) -> Self:
+        """Every role is a place, of a stream's squares or of its tokens. Without roles there is one
+        place, which has no name, and one token stands for all."""
+        if roles is None:
+            return cls([""], torch.ones(len(batch), 1, 1))
+        if stream.has_squares and isinstance(batch, ChessBatch):
+            return cls.of_roles(batch, roles, None, None)
+        (axis,), given = stream.place_axes.values(), cast(Any, roles)
+        is_by_token = isinstance(given, Mapping) and all(map(_is_of_tokens, given.values()))
+        if not (is_by_token and given) or ELSEWHERE in given:
+            raise ValueError(
+                "This model's heads work on tokens, and not on squares. Give each role a name "
+                f"other than {ELSEWHERE!r}, and its tokens by their numbers, as in "
+                "roles={'first': {0, 1}}."
+            )
+        each = (Role(name, role, axis, batch).each for name, role in given.items())
+        flags = np.stack([flags_along(axis, tokens, batch).numpy() for tokens in each], axis=-1)
+        return cls([*map(str, given), ELSEWHERE], torch.eye(len(given) + 1)[_first_role(flags)])
 
     def __getitem__(self, rows: slice) -> Self:
         return type(self)(self.names, self.members[rows])
@@ -77,6 +99,17 @@ class Places:
         """From the index of each real square's place."""
         in_network = torch.from_numpy(place).gather(1, batch.square_order.argsort(1))
         return cls(names, torch.eye(len(names))[in_network].to(batch.legal.device))
+
+
+def _first_role(
+    flags: Bool[np.ndarray, "position token role"],
+) -> Int[np.ndarray, "position token"]:
+    """The first role that holds for each token, or else the number of roles."""
+    return np.where(flags.any(-1), flags.argmax(-1), flags.shape[-1])
+
+
+def _is_of_tokens(role: object) -> bool:
+    return not (callable(role) or isinstance(role, str))
 
 
 def _as_concept(name: str, role: Any, batch: ChessBatch) -> Any:

@@ -123,10 +123,11 @@ def about_positions(
         "moves": [first.move_names(one)[0] for one in indices],
         "san": [first.san(one)[0] for one in indices],
     }
-    return {"n_positions": len(positions), "first": shown, "roles": _recorded(roles)}
+    return {"n_positions": len(positions), "first": shown, "roles": recorded_roles(roles)}
 
 
-def _recorded(roles: Any) -> Any:
+def recorded_roles(roles: Any) -> Any:
+    """Roles as a graph records them."""
     listed = roles if isinstance(roles, list) else [roles]
     each = roles.values() if isinstance(roles, Mapping) else listed
     # A MoverSquare is text too, but would come back from a file as a square of the real board.

@@ -80,6 +80,24 @@ def traced(s):
     return np.sort(graph.edges["weight"].to_numpy())
 
 
+def edges_by_role(s):
+    # Maia-2's heads work on tokens, of which every position has the same.
+    roles = {"own": {0, 1} if s.family == "maia2" else s.own_places}
+    return ml.find_circuit(s.model, s.clean, s.corrupt, s.metric, roles=roles, steps=2), roles
+
+
+def edge_scores(s):
+    edges = edges_by_role(s)[0].edges.sort_values(["source", "target", "into", "place"])
+    return edges.weight.to_numpy()
+
+
+def curve_of_edges(s):
+    graph, roles = edges_by_role(s)
+    return graph.faithfulness(
+        s.model, s.clean, s.corrupt, s.metric, roles=roles, sizes=[0, 6], n_random=1
+    ).sel(circuit="found")
+
+
 def explained(s):
     return ml.explain(s.model, s.clean, s.corrupt, s.clean.moves)
 
@@ -220,6 +238,8 @@ TABLE = {
         lambda s: ml.explain_rating(s.model, s.clean, s.clean.moves).by("square"), "ratings"
     ),
     "graph": Row(traced, "circuits", by_position=False),
+    "edges": Row(edge_scores, by_position=False),
+    "circuits of edges": Row(curve_of_edges, by_position=False),
     "features": Row(lambda s: ml.feature_activations(s.model, s.sae, s.clean, by_place=True)),
     "component": Row(lambda s: ml.feature_activations(s.model, s.direction, s.clean)),
     "prediction": Row(lambda s: s.probe.predict(s.model, s.clean)),

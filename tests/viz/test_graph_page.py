@@ -75,3 +75,30 @@ def test_an_averaged_graph_lists_its_roles(traced, positions, page, tmp_path):
     page.locator("[data-id='input@to']").click()
     (weight,) = graph.edges.query("source == 'input@to' and target == 'logit'").weight
     expect(page.locator("aside tr", has_text="The move")).to_contain_text(f"{abs(weight):.2f}")
+
+
+def test_a_circuit_of_heads_shows_its_largest_edges(many, page, tmp_path):
+    model, some = ml.load_model("maia3-mini", "cpu"), many[::20]
+    pair = some.with_elo(2000), some.with_elo(1000)
+    graph = ml.find_circuit(model, *pair, roles={NASTY: "move_to"})
+    page.goto(graph.save_html(tmp_path / "graph.html").as_uri())
+    expect(page.locator(".edge")).to_have_count(30)
+    nodes = page.locator(".node").all()
+    assert {node.get_attribute("data-id") for node in nodes} == {*graph.top(30).nodes.index}
+    for node in nodes:
+        expect(node).to_be_in_viewport(ratio=0.99)
+    listed = numbers(page.locator("aside td:last-child"))
+    assert listed[:12] == pytest.approx(graph.edges.weight[:12].tolist(), abs=0.005)
+
+    edge = graph.edges[graph.edges.place == NASTY].iloc[0]
+    page.get_by_label("Number of edges").press("End")
+    expect(page.locator("#shown")).to_contain_text(f"of {len(graph.edges):,} edges, with 100%")
+    page.locator(f'[data-id="{edge.source}"]').click()
+    expect(page.locator("aside")).to_contain_text(NASTY)
+    expect(page.locator("aside p")).to_contain_text(
+        f"{abs(graph.nodes.weight[edge.source]):.2f}"[:3]
+    )
+    page.get_by_label("Number of edges").press("Home")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Save the picture").click()
+    assert len(ElementTree.parse(download.value.path()).findall(".//{*}path[@class='edge']")) == 1

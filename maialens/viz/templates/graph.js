@@ -1,7 +1,7 @@
 // A graph's page: the picture, the sum above it, and beside it the node or the layer that is open.
 
-import { asSvgFile, diagram, exampleFigure } from "./diagram.js";
-import { button, count, download, fill, find, html, percent, signed, sum } from "./dom.js";
+import { diagram, exampleFigure } from "./diagram.js";
+import { button, count, fill, find, html, percent, signed, sum } from "./dom.js";
 import {
   directWeight,
   first,
@@ -17,6 +17,7 @@ import {
   sameFeature,
   titleOf,
 } from "./graph_data.js";
+import { intervalOf, row, show, standInNote } from "./graph_frame.js";
 import { picture } from "./graph_picture.js";
 
 const N_LISTED = 6;
@@ -31,27 +32,16 @@ function pick(id) {
   find("#picture .open")?.focus();
 }
 
-/** @param {Child} label @param {number} number @param {Child} note */
-const row = (label, number, note = "", kind = "part") =>
-  html(
-    "tr",
-    { class: kind },
-    html("td", {}, label, note && html("small", {}, " ", note)),
-    html("td", {}, signed(number)),
-  );
-
 /** @param {string} id */
 const link = (id) => button(titleOf(nodeOf(id)), () => pick(id));
 
 /** @param {GraphEdge} edge @param {"source" | "target"} end */
 function edgeRow(edge, end) {
-  const interval =
-    edge.low !== null && edge.high !== null && `${signed(edge.low)} to ${signed(edge.high)}`;
   const head = mainHead(edge);
   return row(
     link(edge[end]),
     edge.weight,
-    [head && `by head ${head}`, interval].filter(Boolean).join(", "),
+    [head && `by head ${head}`, intervalOf(edge)].filter(Boolean).join(", "),
   );
 }
 
@@ -228,21 +218,17 @@ function equation() {
 }
 
 function scores() {
-  const [{ replacement, traced }, { name }] = [graph.scores, graph.about.model];
+  const { replacement, traced } = graph.scores;
   return [
     `${percent(traced)} of the influence was followed to its end`,
     replacement === null
       ? "."
       : `, and ${percent(replacement)} of that ends at the input rather than at an error.`,
     " Attention is frozen, so the graph does not say why a head looks where it does.",
-    ["mini", "maia3-mini"].includes(name) && ` ${name} is a stand-in, not a released network.`,
+    standInNote(graph.about),
   ];
 }
 
 fill(find("#sum"), equation());
 fill(find("#scores"), scores());
-find("#save").onclick = () =>
-  download("graph.svg", asSvgFile(find("#picture > svg"), find("defs")));
-// A page that holds this one in a dialog cannot hear its keys.
-addEventListener("keydown", ({ key }) => key === "Escape" && parent.postMessage(key, "*"));
-new ResizeObserver(draw).observe(find("#picture"));
+show(draw);

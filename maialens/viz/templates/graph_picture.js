@@ -15,6 +15,7 @@ import {
   sameFeature,
   titleOf,
 } from "./graph_data.js";
+import { colourOf, pickable } from "./graph_frame.js";
 
 /** @import { Layer } from "./graph_data.js" */
 /** @typedef {{x: number, y: number, size: number, width: number, height: number}} Cell The room for one layer. */
@@ -25,7 +26,6 @@ const FONT_SIZE = 11.5;
 const ruler = /** @type {CanvasRenderingContext2D} */ (
   document.createElement("canvas").getContext("2d")
 );
-const colourOf = (/** @type {number} */ weight) => (weight > 0 ? ORANGE : BLUE);
 
 /** As much of a label as fits beside its number. @param {string} label @param {string} number @param {number} width @param {number} weight */
 function shortened(label, number, width, weight) {
@@ -57,13 +57,6 @@ function spot({ x, y, size }, square) {
   const [left, top] = centre(square, flipped);
   return [x + ((left + 22) * size) / 382, y + LINE + 6 + (top * size) / 382];
 }
-
-/** @param {string} id @param {(id: string) => void} pick */
-const pickable = (id, pick) => ({
-  cursor: "pointer",
-  onclick: () => pick(id),
-  onkeydown: (/** @type {KeyboardEvent} */ event) => event.key === "Enter" && pick(id),
-});
 
 /** A ring on each square that has nodes. @param {Layer} layer @param {Cell} cell @param {string} open @param {(id: string) => void} pick */
 function rings(layer, cell, open, pick) {
