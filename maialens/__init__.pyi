@@ -38,6 +38,7 @@ from .circuits.difference import explain, explain_rating
 from .circuits.finding import find_circuit
 from .circuits.graph import Graph
 from .circuits.tracing import trace
+from .compare.crosscoders import train_crosscoder
 from .data import bundled_evaluations, bundled_games
 from .explorer.widget import explore
 from .hooks import edits
@@ -162,6 +163,7 @@ __all__ = [
     "threat_responses",
     "top_positions",
     "trace",
+    "train_crosscoder",
     "train_probe",
     "train_sae",
     "train_saes",

@@ -1,6 +1,7 @@
-"""Two networks side by side: how alike their layers are, and one's layers run on the other's."""
+"""Networks side by side: their layers' likeness, stitching, and shared features."""
 
+from maialens.compare.crosscoders import Crosscoder, Differences
 from maialens.compare.likeness import similarity
 from maialens.compare.stitching import Stitch, stitch
 
-__all__ = ["Stitch", "similarity", "stitch"]
+__all__ = ["Crosscoder", "Differences", "Stitch", "similarity", "stitch"]

@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import count, zip_longest
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
+
+from maialens.model.chess_model import positions_of
 
 ROWS_PER_SHARD = 4096
 _BYTES_SHUFFLED_TOGETHER = 2**29
@@ -41,6 +43,8 @@ class Activations:
     """For each shard, a function that reads it from memory or from disk."""
     inputs: Sequence[str] = ()
     """For each shard, the digest of its positions and their ratings, where that is known."""
+    boards: Sequence[str] = ()
+    """The same for the boards alone, whatever their ratings and histories."""
 
     @classmethod
     def from_tensor(cls, values: Float[Tensor, "position *place width"], site: Site) -> Self:
@@ -114,6 +118,13 @@ class Activations:
         spread = float((squares / n_rows - mean.square()).mean().clamp(min=0).sqrt())
         return mean.float(), spread, digest.hexdigest()[:16]
 
+    def _varying_summary(self) -> tuple[Float[Tensor, " width"], float, str]:
+        """Returns the `summary`, but refuses activations that are the same everywhere."""
+        mean, spread, digest = self.summary()
+        if not spread > 1e-6 * mean.norm():
+            raise ValueError(f"The activations at {self.site.hook_name} do not vary.")
+        return mean, spread, digest
+
     def batches(
         self, size: int, seed: int, device: torch.device | None = None
     ) -> Iterator[Float[Tensor, "batch width"]]:
@@ -153,20 +164,9 @@ class Activations:
                 f"pooled or both not. These are {self.site} and {target.site}."
             )
 
-        other_positions = ValueError("The target is of other positions. Collect both in one call.")
         if self.inputs and target.inputs and self.inputs != target.inputs:
-            raise other_positions
-
-        def joined(
-            ours: Callable[[], Tensor] | None, theirs: Callable[[], Tensor] | None
-        ) -> Tensor:
-            if not (ours and theirs) or (x := ours()).shape[:-1] != (y := theirs()).shape[:-1]:
-                raise other_positions
-            return torch.cat([x, y], dim=-1)
-
-        return replace(
-            self, shards=[partial(joined, *p) for p in zip_longest(self.shards, target.shards)]
-        )
+            raise ValueError("The target is of other positions. Collect both in one call.")
+        return side_by_side([self, target], self.site, "Collect both in one call.")
 
     def digest(self) -> str:
         """Hash the values, which tells whether a checkpoint was trained on them.
@@ -184,6 +184,34 @@ class Activations:
 
     def __repr__(self) -> str:
         return f"Activations({self.site}, {len(self.shards):,} shards)"
+
+
+def side_by_side(
+    parts: Sequence[Activations], site: Site, cure: str, divisors: Sequence[float] = ()
+) -> Activations:
+    """Activations of the same positions, with their vectors at each place joined into one."""
+    other_positions = ValueError(f"These activations are of other positions or places. {cure}")
+    if len({tuple(part.boards) for part in parts if part.boards}) > 1:
+        raise other_positions
+
+    def joined(*readers: Callable[[], Tensor] | None) -> Tensor:
+        # One network has ranks and files where another has 64 tokens.
+        shards = [read() for read in readers if read]
+        shards = [x.flatten(1, -2) if x.ndim > 3 else x for x in shards]
+        if len(shards) < len(parts) or len({x.shape[:-1] for x in shards}) > 1:
+            raise other_positions
+        if divisors:
+            shards = [x.float() / divisor for x, divisor in zip(shards, divisors, strict=True)]
+        return torch.cat(shards, dim=-1)
+
+    by_shard = zip_longest(*(part.shards for part in parts))
+    return replace(parts[0], site=site, shards=[partial(joined, *readers) for readers in by_shard])
+
+
+def boards_digest(part: Any) -> str:
+    """A hash of some inputs that is the same at every rating, with their history or without."""
+    positions = positions_of(part)
+    return part.digest if positions is None else positions.without_history().with_elo(1500).digest
 
 
 def checked_finite(values: Tensor, hook_name: str) -> Tensor:

@@ -21,7 +21,13 @@ from maialens.plumbing.devices import default_device
 from maialens.plumbing.files import PathLike
 from maialens.plumbing.memory import require_memory
 from maialens.plumbing.progress import progress_bar
-from maialens.sae.activations import ROWS_PER_SHARD, Activations, Site, checked_finite
+from maialens.sae.activations import (
+    ROWS_PER_SHARD,
+    Activations,
+    Site,
+    boards_digest,
+    checked_finite,
+)
 from maialens.sae.store import write_store
 
 
@@ -85,9 +91,11 @@ def collect(
     per_row = sum(point.width if pooled else math.prod(point.sizes.values()) for point in points)
     require_memory((n_rows or 0) * per_row * dtype.itemsize, "These activations", "Pass store=.")
     digests: list[str] = []
+    boards: list[str] = []
 
     def noted(part: Any) -> Any:
         digests.append(part.digest)
+        boards.append(boards_digest(part))
         return part
 
     shards = list(run(map(noted, parts)))
@@ -95,6 +103,7 @@ def collect(
         site.hook_name: replace(
             Activations.from_shards([shard[site.hook_name] for shard in shards], site),
             inputs=digests,
+            boards=boards,
         )
         for site in sites
     }

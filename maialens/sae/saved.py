@@ -29,13 +29,19 @@ def save_sae(sae: SAE, folder: PathLike) -> Path:
     ...     sorted(path.name for path in save_sae(load_sae("mini"), f"{parent}/a").iterdir())
     ['cfg.json', 'checksums.json', 'sae_weights.safetensors']
     """
-    require_utf8(folder := Path(folder).expanduser())
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise FileExistsError(f"{folder} is in use. Save to a new folder, or remove this one.")
+    folder = require_unused(folder)
     # A link to an empty folder stays a link.
     with atomic(folder.resolve()) as partial:
         sae.save_model(partial)
         write_checksums(partial)
+    return folder
+
+
+def require_unused(folder: PathLike) -> Path:
+    """The folder as a path, unless saving there would overwrite something."""
+    require_utf8(folder := Path(folder).expanduser())
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise FileExistsError(f"{folder} is in use. Save to a new folder, or remove this one.")
     return folder
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from maialens.plumbing.checksums import read_tensors, write_tensors
 from maialens.plumbing.files import DamagedError, PathLike, read_json, write_json
 from maialens.plumbing.folders import RECORD, job_folder
-from maialens.sae.activations import Activations, Site
+from maialens.sae.activations import Activations, Site, boards_digest
 
 _FINISHED = "finished.json"
 
@@ -38,13 +38,15 @@ def open_store(folder: PathLike) -> dict[str, Activations]:
         raise FileNotFoundError(
             f"{folder} is not a finished store. Run collect(..., store=...) again."
         )
-    digests = read_json(folder / _FINISHED)["shards"]
+    finished = read_json(folder / _FINISHED)
+    digests = finished["shards"]
     sites = read_json(folder / RECORD)["settings"]["sites"]
     return {
         name: Activations(
             Site(**site),
             [partial(_read, folder, *shard, name) for shard in enumerate(digests)],
             digests,
+            finished.get("boards", ()),
         )
         for name, site in sites.items()
     }
@@ -80,11 +82,13 @@ def _write_shards(
 ) -> None:
     finished = read_json(folder / _FINISHED)["shards"] if (folder / _FINISHED).exists() else None
     digests: list[str] = []
+    boards: list[str] = []
     running: deque[int] = deque()
 
     def missing() -> Iterator[Any]:
         for index, part in enumerate(parts):
             digests.append(digest := part.digest)
+            boards.append(boards_digest(part))
             if finished and finished[index : index + 1] != [digest]:
                 raise _other_positions(folder)
             if _shard_path(folder, index).exists():
@@ -99,7 +103,7 @@ def _write_shards(
     if _shard_path(folder, len(digests)).exists() or digests != (finished or digests):
         raise _other_positions(folder)
     if finished is None:
-        write_json(folder / _FINISHED, {"shards": digests})
+        write_json(folder / _FINISHED, {"shards": digests, "boards": boards})
 
 
 def _shard_path(folder: Path, index: int) -> Path:

@@ -77,10 +77,7 @@ class TrainingData:
         if labels is not None and np.ndim(labels) > 2:
             raise ValueError("Validation takes concepts of whole positions, or no labels at all.")
         parts = [given, target] if target else [given]
-        means, spreads, digests = zip(*(part.summary() for part in parts), strict=True)
-        for part, mean, spread in zip(parts, means, spreads, strict=True):
-            if not spread > 1e-6 * mean.norm():
-                raise ValueError(f"The activations at {part.site.hook_name} do not vary.")
+        means, spreads, digests = zip(*(part._varying_summary() for part in parts), strict=True)
         made_by = {"data": "".join(digests), "spread": spreads[-1]}
         if target:
             given, held_out = given._beside(target), held_out and held_out._beside(held_target)  # type: ignore[arg-type]

@@ -59,6 +59,12 @@ def trained(s):
     return torch.stack([first.W_dec, ml.train_sae(collected(s), cfg, device="cpu").W_dec])
 
 
+def crosscoded(s):
+    cfg = ml.SAETraining("standard", width=6, steps=3, batch_size=16)
+    crosscoder = ml.train_crosscoder(dict.fromkeys("ab", collected(s)), cfg, device=s.model.device)
+    return crosscoder.compare(s.model, s.clean).to_frame().fillna(0)
+
+
 def tuned(s):
     moves = s.model(s.many).top_index
     return ml.fine_tune(s.model, s.many, moves, steps=2)(s.clean).probs
@@ -302,6 +308,7 @@ TABLE = {
     ),
     "encoding": Row(lambda s: ml.position_features(s.sae, collected(s).load()), by_position=False),
     "training": Row(trained, by_position=False, tolerance=2e-3),
+    "crosscoder": Row(crosscoded, by_position=False, tolerance=2e-2),
     "scorecard": Row(
         lambda s: ml.scorecard(s.model, s.sae, s.many, s.concept).summary()["mean"],
         by_position=False,
