@@ -5,12 +5,13 @@ to a few cells. The games are people's where they are at hand, and nothing was t
 """
 
 import copy
+import io
 import subprocess
 import sys
 import tempfile
 import time
 import warnings
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +19,11 @@ import numpy as np
 import maialens as ml
 from maialens import edits
 from tests.adapters.lc0_networks import random_net, write
+from tests.benchmarks.maia1_jobs import MAIA1
 from tests.helpers import SHARED
 
 MOST, FEW, SECONDS = 2048, 32, 2
-GAMES, MAIA1 = SHARED / "chess" / "games-2013.pgn.zst", SHARED / "maia1" / "maia-1500.pb.gz"
+GAMES = SHARED / "chess" / "games-2013.pgn.zst"
 HEADS, BLOCK = {"head": [0, 1]}, {"block": [0], "square": ["e4", "d5"]}
 
 
@@ -40,6 +42,13 @@ def other(positions):
 
 def collected(model, positions):
     return ml.collect(model, positions, last(model), pooled=isinstance(model, ml.ChessModel))
+
+
+def trained(activations, steps, model):
+    """A TopK SAE on one activation, or a transcoder between two."""
+    x, y = (*activations, None)[:2]
+    cfg = ml.SAETraining("topk", k=16, steps=steps)
+    return ml.train_sae(x, cfg, target=y, device=model.device, progress=False)
 
 
 def top_logit(output):
@@ -103,7 +112,26 @@ CALLS = {
 }
 
 
-READ_CHESS = {"explain_rating", "explain_rating, squares", "top_moves", "to_frame"}
+def drawn(plot):
+    """A figure costs most when it is rendered."""
+    plot().savefig(io.BytesIO(), format="png")
+
+
+# These need more of a `Subject` than its SAE, or would take hours on the memory benchmark's inputs.
+OTHER_CALLS = {
+    "train_sae, 100 steps": lambda s, p: trained(collected(s.model, p).values(), 100, s.model),
+    "trace": lambda s, p: ml.trace(s.model, s.transcoders, p, p.played, max_features=16),
+    "an output's picture": lambda s, p: drawn(s.model(p).plot),
+    "a saliency's picture": lambda s, p: drawn(ml.gradient_saliency(s.model, p).plot),
+    "a lens's picture": lambda s, p: drawn(ml.logit_lens(s.model, p).plot),
+    "viz.attention": lambda s, p: ml.viz.attention(
+        s.model.run_with_cache(p, ("pattern", 0))[1], layer=0
+    )._repr_html_(),
+    "viz.rating_slider": lambda s, p: ml.viz.rating_slider(
+        ml.skill_sweep(s.model, p)
+    )._repr_html_(),
+}
+READ_CHESS = {"trace", "explain_rating", "explain_rating, squares", "top_moves", "to_frame"}
 COMMANDS = [
     "--version",
     "read {games}",
@@ -130,14 +158,20 @@ class Subject:
     def __init__(self, model, positions):
         self.model, self.forward = model, {}
         self.inputs = positions if isinstance(model, ml.ChessModel) else model.example_inputs(MOST)
-        (stream,) = collected(model, self.inputs[:64]).values()
-        cfg = ml.SAETraining("topk", k=16, steps=5)
-        self.sae = ml.train_sae(stream, cfg, device=model.device, progress=False)
+        self.sae = trained(collected(model, self.inputs[:64]).values(), 5, model)
         self.sae.b_enc[3] += 100  # The calls about one feature need it to be active.
+
+    @cached_property
+    def transcoders(self):
+        model, some = self.model, self.inputs[:64]
+        mlps = ([("mlp_in", layer), ("mlp_out", layer)] for layer in range(model.cfg.n_layers))
+        return [trained(ml.collect(model, some, m, pooled=False).values(), 5, model) for m in mlps]
 
     def seconds(self, name, n):
         """`None` where the call is refused: it is not for this model, or needs more positions."""
         try:
+            if name in OTHER_CALLS:
+                return seconds(partial(OTHER_CALLS[name], self, self.inputs[:n]))
             return seconds(partial(CALLS[name], self.model, self.inputs[:n], self.sae))
         except (ValueError, TypeError):
             return None
@@ -152,6 +186,8 @@ class Subject:
     def cell(self, name):
         if name in READ_CHESS and not isinstance(self.model, ml.ChessModel):
             return "-"
+        # The first use of a call imports its libraries, and trains the transcoders.
+        self.seconds(name, 1)
         one, few = self.seconds(name, 1), self.seconds(name, FEW)
         # Some calls, such as probes, refuse a few positions and take more.
         n = next((n for n in (MOST, 512, 128) if n * few <= FEW * SECONDS), FEW) if few else 512
@@ -170,7 +206,7 @@ def every_call(jobs, only=()):
     subjects = [Subject(model, positions) for model in models.values()]
     yield f"| passes for one position / for many (how many) | {' | '.join(models)} |"
     with warnings.catch_warnings(action="ignore"):
-        for name in only or CALLS:
+        for name in only or CALLS | OTHER_CALLS:
             yield f"| {name} | {' | '.join(subject.cell(name) for subject in subjects)} |"
     passes = (
         f"{1000 * s.forward[1]:.1f} ms / {max(s.forward) / s.forward[max(s.forward)]:,.0f} a second"

@@ -5,7 +5,7 @@ import tempfile
 from argparse import Namespace
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
 
@@ -23,8 +23,9 @@ import maialens as ml
 from examples.mini.targets import aux_targets
 from maialens.board.encoding import planes
 from maialens.plumbing.text_files import read_lines
+from tests.benchmarks.maia1_jobs import Maia1Jobs
 from tests.benchmarks.maia3_jobs import Maia3Jobs
-from tests.benchmarks.timing import Job
+from tests.benchmarks.timing import Job, same_moves
 from tests.benchmarks.training_jobs import TrainingJobs
 from tests.helpers import close, official_network
 from tests.naive import CONCEPTS, from_the_mover
@@ -32,7 +33,7 @@ from tests.naive import CONCEPTS, from_the_mover
 STRENGTHS = (0.1, 0.2, 0.5, 1, 2, 5, 10)
 
 
-class Jobs(Maia3Jobs, TrainingJobs):
+class Jobs(Maia1Jobs, Maia3Jobs, TrainingJobs):
     def __init__(self, device, games, scale):
         self.device, self.games, self.scale = device, games, scale
         self.folder = tempfile.TemporaryDirectory()
@@ -68,11 +69,7 @@ class Jobs(Maia3Jobs, TrainingJobs):
             done, _ = maia2.inference.inference_batch(frame.copy(), self.official, False, size, 0)
             return done.move_probs
 
-        def check(*both):
-            for mine, theirs in zip(*both, strict=True):
-                assert mine.keys() == theirs.keys()
-                close([mine[move] for move in theirs], list(theirs.values()), tolerance)
-
+        check = partial(same_moves, tolerance=tolerance)
         return Job(ours, baseline, check, f"{len(frame):,} FENs")
 
     def bf16(self):
@@ -87,7 +84,7 @@ class Jobs(Maia3Jobs, TrainingJobs):
         return Job(
             lambda: [self.model(fen, elo=1500).top_moves(None)[0] for fen in fens],
             lambda: list(map(each, fens)),
-            self.forward().check,
+            same_moves,
             f"{len(fens)} calls",
             more_rounds=11,
         )

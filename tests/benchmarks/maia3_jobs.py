@@ -1,6 +1,5 @@
 """The jobs on Maia-3's 5M shape, beside the official code and chessformer-lens."""
 
-import time
 from pathlib import Path
 
 import chess
@@ -9,20 +8,10 @@ from maia3.dataset import get_legal_moves_mask, tokenize_board
 
 import maialens as ml
 from tests.adapters.test_maia3 import official, save_as_released
-from tests.benchmarks.timing import Job
+from tests.benchmarks.timing import Job, best_batch_size, same_moves
 from tests.helpers import close, mirrored_move
 
 BATCH_SIZES = (8, 16, 32, 64, 128, 256)
-
-
-def best_batch_size(work, sizes):
-    def seconds(size):
-        start = time.perf_counter()
-        work(size)
-        return time.perf_counter() - start
-
-    work(sizes[0])
-    return min(sizes, key=seconds)
 
 
 class Maia3Jobs:
@@ -60,7 +49,7 @@ class Maia3Jobs:
 
         size = best_batch_size(baseline, BATCH_SIZES)
         about = f"{len(frame):,} FENs; baseline in batches of {size}"
-        return Job(ours, lambda: baseline(size), self.forward().check, about)
+        return Job(ours, lambda: baseline(size), same_moves, about)
 
     def maia3_ablation(self):
         from chessformer_lens.engine import MaiaEngine

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import psutil
 import torch
 
+from tests.helpers import close
+
 
 @dataclass
 class Job:
@@ -18,6 +20,23 @@ class Job:
     """The part of the job that the baseline does, where all of it would take hours."""
     more_rounds: int = 1
     """For a job so short that other work on the machine would show in it."""
+
+
+def same_moves(ours, theirs, tolerance=2e-4):
+    """Checks two lists of dicts from move to probability."""
+    for mine, other in zip(ours, theirs, strict=True):
+        assert mine.keys() == other.keys()
+        close([mine[move] for move in other], list(other.values()), tolerance)
+
+
+def best_batch_size(work, sizes):
+    def seconds(size):
+        start = time.perf_counter()
+        work(size)
+        return time.perf_counter() - start
+
+    work(sizes[0])
+    return min(sizes, key=seconds)
 
 
 def measured(work, device):
