@@ -48,5 +48,5 @@ node_modules/.installed: package.json package-lock.json
 # The official packages are the tests' oracles. Their own pins would downgrade torch and chess.
 .venv/.installed-dev: .venv/.installed
 	$(INSTALL) --editable ".[dev]"
-	$(INSTALL) --no-deps maia2 maia3-runtime==0.1.0 chessformer-lens==3.1
+	$(INSTALL) --no-deps maia2 maia3-runtime==0.1.0 chessformer-lens==3.1 pyvene==0.1.8
 	touch $@

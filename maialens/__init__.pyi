@@ -24,6 +24,7 @@ from .analysis.skill import (
     transition_points,
 )
 from .analysis.steering import add_feature, clamp_feature, feature_direction, scale_feature, steer
+from .analysis.subspaces import find_subspace
 from .analysis.sweeps import sweep
 from .analysis.tuning import fine_tune
 from .board import concepts
@@ -119,6 +120,7 @@ __all__ = [
     "feature_direction",
     "feature_names",
     "find_circuit",
+    "find_subspace",
     "fine_tune",
     "fit_probe",
     "gradient_saliency",

@@ -8,7 +8,7 @@ The `hook` of an analysis is one of:
 - one hook point, such as `"cnn.hook_out"`, `"pooled"` or `("z", 0)`;
 - an SAE or a transcoder: its features;
 - a list of hook points or of SAEs: along an axis `hook`;
-- a `Direction`: the component along it.
+- a `Direction`: the component along it, or in its subspace if it has several dimensions.
 
 `over` names further axes of those points (`token`, `head`, `neuron`, `feature`, `channel`, `query`,
 `square`, ...), or maps their names to the labels wanted. Squares are those of the real board,

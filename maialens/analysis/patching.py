@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Generic, Literal
+from typing import Generic, Literal, Self
 
+import numpy as np
 import pandas as pd
 from torch import Tensor
 
@@ -45,12 +46,24 @@ class Pair(Generic[BatchT]):
             )
         self.clean.check_comparable(self.corrupt)
 
+    def __getitem__(self, rows: slice | np.ndarray) -> Self:
+        return replace(self, clean=self.clean[rows], corrupt=self.corrupt[rows])
+
+    @property
+    def edited(self) -> BatchT:
+        """The positions that are patched into."""
+        return self.clean if self.direction == "noise" else self.corrupt
+
     def source_of(self, edited: Runs) -> Runs:
         """The runs to patch from, for one chunk of the positions that are edited."""
         source = self.corrupt if self.direction == "noise" else self.clean
         if self.differ_in_ratings_only:
             return edited.rerated(source[edited.rows])
         return edited.of(source)
+
+    def scorer(self, metric: Metric, clean: Output) -> Score:
+        """What scores any run of these pairs, given the clean run's output."""
+        return _over_shared_moves(metric, clean, self.clean.legal_beside(self.corrupt))
 
     def tabulate(
         self,
@@ -64,11 +77,10 @@ class Pair(Generic[BatchT]):
 
         def on_chunk(base: Runs, metric: Metric) -> Scores:
             source = self.source_of(base)
-            reference = (base if is_noising else source).clean
-            score = _over_shared_moves(metric, reference, base.batch.legal_beside(source.batch))
+            score = self[base.rows].scorer(metric, (base if is_noising else source).clean)
             return work(base, source, score) | {"source": score(source.clean)}
 
-        return tabulate(call, self.clean if is_noising else self.corrupt, metric, axes, on_chunk)
+        return tabulate(call, self.edited, metric, axes, on_chunk)
 
     def grid(self, call: Call, hook: Where, over: Over, groups: Groups = None) -> Grid:
         """The cells to patch."""
@@ -130,8 +142,8 @@ def patch(
         clean: The positions in which the behaviour appears.
         corrupt: For each of them, a position in which it does not.
         hook: Which activations: a kind such as `"z"` or `"cnn"`, a hook point, an SAE, a
-            list of hook points or SAEs, or a `Direction`, for the component along it. By default
-            every head's `z`, or in a model without heads the CNN's blocks.
+            list of hook points or SAEs, or a `Direction`, for the component along it or in its
+            subspace. By default every head's `z`, or in a model without heads the CNN's blocks.
         over: The axes that get a cell for each label, or a mapping to the labels wanted. By
             default the heads, neurons or features, and else the squares or tokens. For an SAE,
             `{"feature": [..., "error"]}` adds a cell for its error term. With

@@ -26,6 +26,8 @@ __all__ = ["add", "project", "replace", "scale", "zero"]
 
 Amount = float | int | np.number | Tensor | Each
 """One number for all positions, or `Each` its own."""
+INDEPENDENCE = 1e-5
+"""Unit vectors span a dimension only if its singular value is this share of the largest or more."""
 
 
 @dataclass(frozen=True)
@@ -267,26 +269,63 @@ def project(
     >>> project("hook_pooled", torch.ones(400))
     Edit('hook_pooled')
     """
+    return _projection(hook_name, vector, 1, onto, index)
 
-    def fn(x: Tensor, point: Point, vector: Tensor, *onto: Tensor, part: Tensor | None) -> Tensor:
-        vector = point.as_vectors(vector).to(x)
-        length = vector.flatten(1).norm(dim=1)
-        if not length.all():
+
+def project_span(
+    hook_name: HookName,
+    vectors: Float[Tensor, "rank *place width"],
+    onto: Tensor | Each | None = None,
+    **index: Index,
+) -> Edit:
+    """As `project`, for the subspace that some vectors span."""
+    rank = len(vectors)
+    return _projection(hook_name, vectors if rank > 1 else vectors[0], rank, onto, index)
+
+
+def within_span(
+    vectors: Float[Tensor, "batch place width"], basis: Float[Tensor, "#batch rank width"]
+) -> Float[Tensor, "batch place width"]:
+    """The orthogonal projections onto the span of a basis, which need not be orthonormal."""
+    lengths = basis.norm(dim=-1, keepdim=True)
+    basis = basis / lengths.where(lengths > 0, 1)
+    if basis.shape[1] == 1:
+        return vectors @ basis.mT @ basis
+    # A pseudo-inverse, since the parts of a basis that lie in one head may not be independent.
+    inverse = torch.linalg.pinv(basis.cpu().double(), rtol=INDEPENDENCE)
+    return vectors @ inverse.to(basis.dtype).to(basis.device) @ basis
+
+
+def _projection(
+    hook_name: HookName,
+    vectors: Tensor | np.ndarray | Each,
+    rank: int,
+    onto: Tensor | Each | None,
+    index: Mapping[str, Index],
+) -> Edit:
+    """With a rank above 1, `vectors` has a first axis of that length."""
+
+    def fn(x: Tensor, point: Point, given: Tensor, *onto: Tensor, part: Tensor | None) -> Tensor:
+        basis = point.as_vectors(given.flatten(0, 1) if rank > 1 else given).to(x)
+        if not basis.flatten(1).any(1).all():
             raise ValueError("A vector of length 0 has no direction to remove.")
-        along, gap = (
-            point.from_vectors(vector / spread(length, vector)),
-            onto[0] - x if onto else -x,
-        )
-        if part is not None:
-            along, gap = along * part, gap.where(part, 0)
-        along, gap = point.to_vectors(along, pooled=False), point.to_vectors(gap, pooled=False)
         # A vector that spans all places is one direction; any other is removed at each place.
-        whole = tuple(range(1 if vector.ndim > 2 else along.ndim - 1, along.ndim))
-        squared = along.square().sum(whole, keepdim=True)
-        amount = (gap * along).sum(whole, keepdim=True) / squared.where(squared > 0, 1)
-        return x + point.from_vectors(amount * along)
+        width = basis[0].numel()
+        basis, gap = basis.reshape(-1, rank, width), onto[0] - x if onto else -x
 
-    args = (vector,) if onto is None else (vector, onto)
+        def by_place(tensor: Tensor) -> Tensor:
+            return point.to_vectors(tensor, pooled=False).reshape(len(tensor), -1, width)
+
+        if part is not None:
+            gap = gap.where(part, 0)
+            entries = by_place(part.to(x).expand(-1, *x.shape[1:])).any(1, keepdim=True)
+            # Where only places are picked, all the positions can share one basis.
+            if (entries != entries[..., :1]).any():
+                basis = basis * entries
+        change = within_span(by_place(gap), basis)
+        return x + point.from_vectors(change.view(point.to_vectors(x, pooled=False).shape))
+
+    args = (vectors,) if onto is None else (vectors, onto)
     return Edit(hook_name, fn, args, index, row_wise=True, takes_part=True)
 
 

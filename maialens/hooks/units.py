@@ -24,7 +24,7 @@ from maialens.hooks.tables import Table, labels_in
 
 Source: TypeAlias = SAE | HookName | Direction
 """An SAE or a transcoder, for its features; a hook point, for its neurons, channels, heads or
-dimensions; or a direction, which is one unit."""
+dimensions; or a direction, for the component along each of its vectors."""
 Values = Float[Tensor, "batch place unit"]
 
 
@@ -88,17 +88,23 @@ class Units:
         if not allow_other_model:
             call.check_fingerprint(direction.fingerprint, "This direction", direction.hook_name)
         point = call.point(direction.hook_name)
-        (unit,) = point.as_vectors(direction.unit._for_edits[None])
+        given = direction.unit._for_edits
+        vectors = point.as_vectors(given)
         # Maia-2's tokens mean nothing singly, so as for a probe it is their mean that is read.
         usual: Pooling = "mean" if Reading.of_positions(point, None).pooling == "mean" else "each"
-        reading = Reading(point, "whole" if unit.ndim > 1 else direction.pooling or usual)
+        reading = Reading(point, "whole" if vectors.ndim > 2 else direction.pooling or usual)
 
         def compute(activation: Tensor, batch: Batch) -> Tensor:
             found = reading.vectors(activation, batch)
-            return torch.tensordot(found, unit.to(found), dims=unit.ndim)[..., None]
+            return torch.tensordot(found, vectors.movedim(0, -1).to(found), vectors.ndim - 1)
 
-        removal = replace(direction.remove(), fingerprint=None)
-        return cls(point, reading, "direction", 1, compute, lambda _: removal)
+        def ablation(index: Index) -> Edit:
+            chosen = given[unit_indices(direction, index, direction.rank).tolist()]
+            if isinstance(index, Each):
+                return edits.project(point.name, Each(chosen))
+            return edits.project_span(point.name, chosen)
+
+        return cls(point, reading, "direction", direction.rank, compute, ablation)
 
     @property
     def places(self) -> Mapping[str, Axis]:

@@ -40,6 +40,15 @@ def steered(s, edit):
     return ml.steer(s.model, s.clean, edit).probs
 
 
+def plane(s):
+    return ml.Direction.spanning([s.direction, s.direction.random(0)])
+
+
+def searched(s):
+    options = {s.place: Each(s.own_places), "steps": 2, "n_random": 1, "test_share": 0.5}
+    return ml.find_subspace(s.model, s.clean, s.corrupt, s.hook, 2, s.metric, **options).report
+
+
 def most_active(s):
     return int(ml.feature_activations(s.model, s.sae, s.many).gt(0).sum(0).argmax())
 
@@ -152,6 +161,10 @@ TABLE = {
     "patch a direction": Row(
         lambda s: ml.patch(s.model, s.clean, s.corrupt, s.direction, on_own_places(s), s.metric)
     ),
+    "patch a subspace": Row(
+        lambda s: ml.patch(s.model, s.clean, s.corrupt, plane(s), on_own_places(s), s.metric)
+    ),
+    "search for a subspace": Row(searched, by_position=False, tolerance=5e-3),
     "patch ratings": Row(lambda s: ml.patch_ratings(s.model, s.clean), "ratings"),
     "paths": Row(lambda s: ml.path_patch(s.model, s.clean, s.corrupt, "k", s.metric), "heads"),
     "attribution": Row(
