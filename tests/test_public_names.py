@@ -106,7 +106,7 @@ def test_every_field_and_property_is_described_in_a_sentence(kind):
 def test_the_analyses_take_their_arguments_in_one_order():
     order = ["model", "sae", "transcoders", "feature", "positions", "clean", "corrupt"]
     order += ["features", "edit"]
-    order += ["concepts", "moves", "hook", "to", "over", "metric", "cfg"]
+    order += ["concepts", "moves", "hook", "to", "over", "rank", "metric", "cfg"]
     order += ["levels", "elo", "opponent_elo", "square"]
     analyses = [f for f in FUNCTIONS if next(iter(inspect.signature(f).parameters), "") == "model"]
     for function in (f for f in analyses if f.__module__.startswith("maialens.")):

@@ -101,7 +101,7 @@ def attribution_patch(
     if grid.direction:
         (point,) = grid.points
         split_along = {axis for cell in grid for target in cell for axis in target.labels}
-        if split_along.difference(point.place_axes if grid.direction.vector.ndim == 1 else ()):
+        if split_along.difference(point.place_axes if grid.direction.vectors.ndim == 2 else ()):
             raise ValueError(
                 "A direction's estimate can be split only over the tokens or squares at each of "
                 "which it has a component. Leave over= out, or use patch."

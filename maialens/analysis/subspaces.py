@@ -26,7 +26,6 @@ from maialens.analysis.subspace_search import (
     reversed_from,
 )
 from maialens.analysis.sweeps import Model, Scores
-from maialens.board.splits import split_by_game
 from maialens.hooks import edits
 from maialens.hooks.contract import Batch, Inputs
 from maialens.hooks.direction import Direction
@@ -38,6 +37,7 @@ from maialens.hooks.runs import Runs
 from maialens.measure.metrics import MetricLike, Score, as_metric
 from maialens.measure.recording import recorded
 from maialens.measure.result import Result
+from maialens.plumbing.cluster import Cluster
 
 _KINDS = ("found", "whole", "random", "placebo")
 
@@ -87,6 +87,7 @@ def find_subspace(
     batch_size: int = 32,
     lr: float = 0.3,
     seed: int = 0,
+    cluster: Cluster | None = None,
 ) -> Any:
     """Learn the subspace whose patch best restores a metric, and test it on held-out games.
 
@@ -112,7 +113,9 @@ def find_subspace(
         steps: The number of steps of Adam.
         batch_size: The most pairs in each step.
         lr: The first learning rate, for a basis whose entries start at a size of about 1.
-        seed: The seed for the split, the first basis and the batches.
+        seed: The seed for the split, the batches and the placebo's first basis.
+        cluster: A cluster from `ray_cluster`, over whose workers the held-out pairs are spread.
+            Training stays in this process.
 
     Returns:
         A `Direction` with orthonormal vectors, which point from corrupt to clean, in order of how
@@ -157,15 +160,19 @@ def find_subspace(
         for goal, basis in bases.items()
     }
 
+    tested_index = {axis: Each(np.asarray(x.values)[tested]) for axis, x in index.items()}
+
     def work(base: Runs, source: Runs, score: Score) -> Scores:
-        own = for_chunk({axis: Each(x.values[tested]) for axis, x in index.items()}, base.rows)
+        own = for_chunk(tested_index, base.rows)
         cells = (_scores(base, source, score, found, p, own, n_random) for p in grid.points)
         return {"values": torch.stack(list(cells), 1), "unedited": score(base.clean)}
 
     axes = grid.axes | ({"rank": ranks} if isinstance(rank, Iterable) else {})
     kinds = [kind for kind, has in zip(_KINDS, (1, 1, n_random, placebo), strict=True) if has]
     own_metric = metric_of_rows(metric, tested)
-    patched = pair[tested].tabulate(grid.call, own_metric, axes | {"subspace": kinds}, work)
+    patched = pair[tested].tabulate(
+        grid.call.on(cluster), own_metric, axes | {"subspace": kinds}, work
+    )
     report = patched.where(is_patched[tested]).normalized()
     directions = [one for goal, one in found.items() if not goal.is_placebo]
     if not axes:
@@ -236,8 +243,9 @@ def _split(
     """Which pairs are held out, and which have a place to patch."""
     if not 0 < test_share < 1:
         raise ValueError(f"test_share={test_share} must lie between 0 and 1, as 0.2 does.")
-    # Another seed than `Positions.split` would take, since these may be one part of such a split.
-    held_out = split_by_game(batch.game, (1 - test_share, test_share), ~seed) == 1
+    # An exact count, since a draw for each game would often hold out none of a dozen.
+    games = np.random.default_rng(seed).permutation(np.unique(batch.game))
+    held_out = np.isin(batch.game, games[: max(1, round(test_share * len(games)))])
     is_patched = places_of(point, index, batch).any(1).numpy()
     if len(set(held_out[is_patched])) < 2:
         raise ValueError(

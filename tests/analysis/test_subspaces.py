@@ -102,8 +102,9 @@ def test_the_catalogue_paths_and_estimates_take_it(model, pair):
     assert both.iloc[1].astype(str).tolist() == second.iloc[0].astype(str).tolist()
     full, value = subspace("blocks.1.hook_resid_post", 32, 32), metrics.value()
     close(*(ml.path_patch(model, *pair, to, value).values for to in (full, "output")), 1e-5)
-    estimate = ml.attribution_patch(model, *pair, plane, metric=value, steps=8)
-    close(estimate.values, ml.patch(model, *pair, plane, metric=value).values, 1e-5)
+    estimate = ml.attribution_patch(model, *pair, plane, "token", value, steps=8)
+    estimate = estimate.change().values.sum(1)
+    close(estimate, ml.patch(model, *pair, plane, metric=value).change().values, 1e-5)
 
 
 def test_a_random_control_has_the_same_rank_and_lengths():
@@ -220,7 +221,8 @@ def test_the_held_out_pairs_have_no_say(model, rated):
 
 
 def test_the_placebo_is_the_share_of_the_opposite_effect(model, rated):
-    logit = metrics.per_position(lambda out: out.policy_logits[:, 0])
+    move = (model(rated[0]).policy_logits - model(rated[1]).policy_logits).mean(0).argmax()
+    logit = metrics.per_position(lambda out: out.policy_logits[:, move])
     found = ml.find_subspace(model, *rated, "hook_pooled", [1, 32], logit, steps=30)
     # At full rank there is no choice, and the patch has the true effect.
     close(found[32].report.mean(), [1, 1, 1, -1], 1e-3)

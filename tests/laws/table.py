@@ -45,7 +45,8 @@ def plane(s):
 
 
 def searched(s):
-    options = {s.place: Each(s.own_places), "steps": 2, "n_random": 1, "test_share": 0.5}
+    where = {"token": Each(s.own_places)} if s.family == "othello" else {"square": "pawn_opponent"}
+    options = where | {"steps": 2, "n_random": 1, "test_share": 0.5}
     return ml.find_subspace(s.model, s.clean, s.corrupt, s.hook, 2, s.metric, **options).report
 
 
