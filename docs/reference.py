@@ -37,7 +37,6 @@ OUTLINE = {
         explain explain_rating maialens.circuits.difference:Explanation
         maialens.circuits.split:Split trace Graph maialens.circuits.faithfulness:Faithfulness
         find_circuit maialens.circuits.graph:EdgeGraph maialens.circuits.edge_study:Curve""",
-        maialens.circuits.split:Split trace Graph maialens.circuits.faithfulness:Faithfulness""",
     "Which subspace does the network use?": "find_subspace maialens.analysis.subspaces:Subspaces",
     "Can a concept be read from the activations?": """
         train_probe Probe ProbeTraining Classes probe_levels fit_probe roc_auc cc_auc
