@@ -27,6 +27,7 @@ def chunk_budget(device: torch.device) -> int:
     return 2**30
 
 
+@cache
 def reuse_freed_memory() -> None:
     """Have glibc's allocator reuse the memory of activations, which it would otherwise hand back to
     the system after every layer. Mapping it again takes a fifth of a small network's pass.
