@@ -72,7 +72,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--only", nargs="+", metavar="NAME", help=f"some of the experiments, {names}")
     add_redo_option(reproduce)
     add = reproduce.add_argument_group("for the first paper alone").add_argument
-    add("--protocol", choices=("default", "paper", "authors"), help="of steering")
+    protocols = ("default", "squares", "paper", "authors")
+    add("--protocol", choices=protocols, help="of steering; squares for a Maia-3 unless given")
     add("--estimate", action="store_true", help="say how long it would take, and stop")
     add("--maia1", metavar="DIR", help="the nine Maia-1 files, to compare with")
     _add_run_options(reproduce)
@@ -221,7 +222,7 @@ def _first_paper(args: argparse.Namespace, options: dict[str, Any]) -> None:
     from maialens.paper.settings import Settings
 
     settings = (Settings.full if args.full else Settings)(
-        seed=args.seed, engine_depth=args.depth, protocol=args.protocol or "default"
+        seed=args.seed, engine_depth=args.depth, protocol=args.protocol
     )
     if args.estimate:
         print(estimate(settings=settings, maia1=args.maia1, **options))

@@ -70,17 +70,20 @@ def examples_of(
     return Examples(positions, vectors, ml.position_features(sae, vectors).cpu(), labels)
 
 
-def fit_dimensions(training: Examples) -> Callable[[Tensor], Tensor]:
+def fit_dimensions(
+    training: Float[Tensor, "row width"], labels: Bool[np.ndarray, "row concept"]
+) -> Callable[[Tensor], Tensor]:
     """Pick each concept's best raw dimension of the activation.
 
     Args:
-        training: The examples on which the dimensions are picked.
+        training: The activations on which the dimensions are picked.
+        labels: Their concepts' flags.
 
     Returns:
         A function from activations to each concept's score.
     """
     # A dimension may stand for a concept by being low, which a feature cannot.
-    lead = np.nan_to_num(ml.roc_auc(training.vectors, training.labels) - 0.5)
+    lead = np.nan_to_num(ml.roc_auc(training, labels) - 0.5)
     dimension = abs(lead).argmax(0)
     sign = torch.from_numpy(np.sign(lead[dimension, np.arange(len(dimension))])).float()
     return lambda vectors: vectors[:, dimension] * sign

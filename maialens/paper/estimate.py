@@ -11,9 +11,11 @@ import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 import maialens as ml
+from maialens.paper import protocols, square_threats
 from maialens.paper.concept_detectors import CONCEPTS
-from maialens.paper.experiments import STEERING
-from maialens.paper.study import SELF_CONTAINED, Study
+from maialens.paper.experiments import STEERING, needs_cases
+from maialens.paper.study import Study
+from maialens.reports.chess_study.autoencoders import ONE_POSITION_IN
 from maialens.reports.chess_study.effects import LEVELS
 from maialens.reports.chess_study.samples import VALIDATION_SHARE
 from maialens.reports.chess_study.study import SEARCH_RECORD
@@ -22,7 +24,8 @@ Work = Counter[str]
 """Amounts of work, by kind.
 
 - `read`: positions that are read from the games.
-- `trunk`, `blocks`, `heads`: positions that go through that part of the network.
+- `trunk`, `blocks`, `heads`: positions that go through that part of the network. `heads` is all
+  that follows the hook point that is steered.
 - `sae`, `grid`: training steps times the number of features, for the main SAEs and the grid's.
 - `probe`: training examples times the probe's passes over them.
 - `engine`: positions that Stockfish evaluates.
@@ -48,6 +51,9 @@ def work_left(study: Study, names: Collection[str], afresh: bool = False) -> Wor
     """
     settings, wanted, work = study.settings, set(names), Work()
     steers, reads = wanted & set(STEERING), wanted & {"concepts", "squares"}
+    on_squares = study.protocol == "squares"
+    of_threats = steers | (wanted & {"squares"})
+    by_mean = wanted & {"concepts"} if on_squares else steers | reads
     n_levels, n_strengths, n_runs = len(LEVELS), len(settings.strengths), settings.n_random_runs
     n_saes, n_steered = settings.n_saes, settings.n_saes * settings.n_cases
 
@@ -63,24 +69,30 @@ def work_left(study: Study, names: Collection[str], afresh: bool = False) -> Wor
         work["blocks"] += int(n_positions * levels)
         work["heads"] += int(n_positions * levels * cells)
 
-    def train(folder: Path, hooks: list[str]) -> None:
+    def train(folder: Path, hooks: list[str], repeated: bool, share: float = 1) -> None:
         work["read"] += int(settings.n_sae_positions / settings.choosing_share)
         if not kept(folder / "activations" / "training" / "finished.json"):
-            run(settings.n_sae_positions)
-        last = study.autoencoders.hooks[-1]
-        repeats = [one.autoencoders.name_of(last) for one in study.repeats if steers or reads]
+            run(settings.n_sae_positions * share)
+        repeats = [one.autoencoders.name_of(hooks[-1]) for one in study.repeats if repeated]
         for name in {*hooks, *repeats}:
             if not kept(folder / "saes" / name):
                 steps = settings.sae.steps - steps_done(folder / "checkpoints" / name / "0")
                 work["sae"] += steps * (settings.sae.width or 2 * study.model.cfg.d_model)
 
-    hooks = study.autoencoders.hooks
-    if wanted - SELF_CONTAINED:
-        train(study.folder, hooks if "training" in wanted else hooks[-1:] * bool(steers or reads))
+    hooks, untrained = study.autoencoders.hooks, study.folder / "untrained"
+    if by_mean or wanted & {"training", "grid"}:
+        needed = hooks if "training" in wanted else hooks[-1:] * bool(by_mean)
+        train(study.folder, needed, bool(by_mean))
+    if reads & by_mean:
+        train(untrained, hooks[-1:], True)
+    if on_squares and (of_threats or "training" in wanted):
+        steered = [protocols.steered_site(study.protocol, study.model.cfg.n_layers)]
+        for folder in (study.folder, untrained)[: 1 + ("squares" in wanted)]:
+            train(folder / square_threats.FOLDER, steered, bool(of_threats), 1 / ONE_POSITION_IN)
+            run(settings.n_sae_positions / ONE_POSITION_IN)
     if reads:
-        train(study.folder / "untrained", hooks[-1:])
         run(2 * (settings.n_held_out + ("squares" in wanted) * 40 * settings.n_per_square))
-    if reads or wanted & {"controls", "side_effects"}:
+    if by_mean - {"boosting", "suppression"}:
         n_examples = settings.n_sae_positions * (1 - VALIDATION_SHARE)
         work["probe"] += int(min(n_examples, settings.n_choosing_positions)) * _PROBE_PASSES
     if "grid" in wanted:
@@ -94,7 +106,7 @@ def work_left(study: Study, names: Collection[str], afresh: bool = False) -> Wor
     if "levels" in wanted:
         run(settings.n_all_levels, n_levels)
         work["engine"] += settings.n_all_levels
-    if steers:
+    if needs_cases(study, wanted):
         searched = study.search.counts["searched"] if kept(study.folder / SEARCH_RECORD) else 0
         expected = min(_SEARCHED_PER_CASE * settings.n_cases, settings.max_positions)
         left = 0 if searched and study.search.read_report else max(expected - searched, 0)
@@ -102,24 +114,25 @@ def work_left(study: Study, names: Collection[str], afresh: bool = False) -> Wor
         work["engine"] += int(left * _CANDIDATE_SHARE)
         run(left * _THREATENED_SHARE, 2)
         run(left * _CANDIDATE_SHARE, n_levels)
-        # The numbers of sweeps by features and by directions, and of all their cells together.
-        sweeps = {
-            "boosting": (2, 0, n_strengths * (1 + n_runs)),
-            "suppression": (2, 0, n_strengths + n_runs),
-            "controls": (1, 6, 1 + 4 * n_strengths + 2 * n_runs),
-            "side_effects": (0, 4, 4),
+        # For each experiment, the cells that every SAE runs, and those that SAEs may share.
+        cells = {
+            "boosting": (n_strengths * (1 + n_runs), 0),
+            "suppression": (n_strengths + n_runs, 0),
+            "controls": (1 + n_runs, 3 * n_strengths + n_runs),
+            "side_effects": (1, 3),
         }
-        share = settings.choosing_share
-        run(n_steered * share / (1 - share), n_levels, n_strengths)
-        for by_features, by_directions, n_cells in (sweeps[name] for name in steers):
-            n_sweeps = by_features + by_directions
-            run(n_steered * n_sweeps, n_levels, n_cells / n_sweeps)
-            if settings.protocol == "authors":
-                # Each level runs on its own, and once more to read the features.
-                work["trunk"] += n_steered * by_directions * (2 * n_levels - 1)
-                work["blocks"] += n_steered * by_directions * n_levels
+        n_sharing = 1 if study.protocol in protocols.KEEP_THE_ERROR else n_saes
+        n_cells = sum(n_saes * cells[name][0] + n_sharing * cells[name][1] for name in steers)
+        run(settings.n_cases * bool(steers), n_levels, n_cells)
+        to_pick = on_squares * square_threats.N_CANDIDATES * square_threats.N_STRENGTHS_TRIED
+        n_training = settings.n_cases * settings.choosing_share / (1 - settings.choosing_share)
+        run(n_training, n_levels, n_saes * (n_strengths + to_pick))
+        if study.protocol == "authors":
+            # Each sweep along directions first reads the features at every level.
+            n_sweeps = {"boosting": 1, "suppression": 0, "controls": 5, "side_effects": 4}
+            run(n_steered * n_levels * sum(n_sweeps[name] for name in steers), 1, 0)
     if "side_effects" in wanted:
-        run(4 * n_saes * settings.n_all_levels, 1, 6)
+        run(n_saes * settings.n_all_levels, 1, 7)
     return +work
 
 
@@ -136,7 +149,10 @@ def seconds_per_unit(study: Study) -> dict[str, float]:
     rates = {
         "read": _timed(lambda: chunks.append(next(study.samples.stream(4096)))) / len(chunks[0])
     }
-    batch, cuts = model.to_tokens(chunks[0][:_N_TIMED]), ["hook_embed", model.residual_streams[-1]]
+    steered = protocols.steered_site(study.protocol, model.cfg.n_layers)
+    # The authors' hook point is inside a block, where no run can start.
+    cuts = ["hook_embed", steered.replace("mlp_out", "resid_mid")]
+    batch = model.to_tokens(chunks[0][:_N_TIMED])
     embed, stream = (model(batch, stop_at=cut) for cut in cuts)
     parts = {
         "trunk": lambda: model(batch, stop_at=cuts[0]),

@@ -1,8 +1,9 @@
-"""Three ways to steer by a feature. Each makes the activation `base + length x direction`.
+"""Four ways to steer by a feature. Each makes the activation `base + length x direction`.
 
 | protocol | site | base | length, at strength s |
 |---|---|---|---|
 | `default` | `hook_resid_post` | the activation | s x its spread |
+| `squares` | `hook_resid_post` | the activation | s x its spread, on one square |
 | `paper` | `hook_resid_post` | the reconstruction as the tokens' mean | s x its spread |
 | `authors` | `hook_mlp_out` | the reconstruction in every token | to (feature + 0.005) x s |
 
@@ -10,7 +11,7 @@ With the feature's decoder row as the direction, `paper` is equations 10 to 12, 
 those with the SAE's error added back. A control takes the feature's length in another direction.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
@@ -21,22 +22,77 @@ from torch import Tensor
 import maialens as ml
 from maialens.paper.settings import ProtocolName
 
+KEEP_THE_ERROR = ("default", "squares")
+"""The protocols that only add a vector, in which the SAE itself need not run."""
 AUTHORS_OFFSET = 0.005
 """In units of the activation, as their decoder rows start with about unit length."""
 
+Where = Mapping[str, ml.Each]
+"""The part of the activation that a protocol steers, as keyword arguments for an edit."""
+
+
+def for_model(model: ml.ChessModel, protocol: ProtocolName | None) -> ProtocolName:
+    """Choose the protocol that suits a model, or check the one that was given.
+
+    Args:
+        model: The model.
+        protocol: The user's choice, if any.
+
+    Returns:
+        That choice, or else `squares` if the model's tokens are squares, and `default` if not.
+    """
+    has_squares = model.point(model.residual_streams[-1]).has_squares
+    if protocol == "squares" and not has_squares:
+        raise ValueError(
+            f"The protocol 'squares' needs a model whose tokens are squares, and those of "
+            f"{model.name} are not. Leave out --protocol, or use a Maia-3."
+        )
+    return protocol or ("squares" if has_squares else "default")
+
 
 def sites(protocol: ProtocolName, n_layers: int) -> list[str]:
-    """Name the hook points that get an SAE.
+    """Name the hook points that get an SAE on the mean over tokens.
 
     Args:
         protocol: The protocol.
         n_layers: The model's number of blocks.
 
     Returns:
-        A hook name for each block. The last is the one that is steered.
+        A hook name for each block.
     """
     kind = "mlp_out" if protocol == "authors" else "resid_post"
     return [f"blocks.{layer}.hook_{kind}" for layer in range(n_layers)]
+
+
+def steered_site(protocol: ProtocolName, n_layers: int) -> str:
+    """Name the hook point that is steered.
+
+    Args:
+        protocol: The protocol.
+        n_layers: The model's number of blocks.
+
+    Returns:
+        The last block's site, as in the paper. For `squares` it is the one before, so that
+        attention can still carry the change from the threatened square to the others.
+    """
+    return sites(protocol, n_layers)[-min(2 if protocol == "squares" else 1, n_layers)]
+
+
+def where(
+    protocol: ProtocolName, positions: ml.Positions, squares: Int[np.ndarray, " position"]
+) -> Where:
+    """Find the part of the activation that is steered.
+
+    Args:
+        protocol: The protocol.
+        positions: The positions.
+        squares: The square that each is steered for, from the mover's side.
+
+    Returns:
+        That square under `squares`. The other protocols steer all tokens.
+    """
+    flags = np.eye(64, dtype=bool)[positions.real_squares(squares)]
+    return {"square": ml.Each(flags)} if protocol == "squares" else {}
 
 
 def reconstructed(sae: SAE, protocol: ProtocolName) -> list[ml.Edit]:
@@ -44,7 +100,7 @@ def reconstructed(sae: SAE, protocol: ProtocolName) -> list[ml.Edit]:
 
     Args:
         sae: The SAE.
-        protocol: The protocol. `default` has no reconstruction, and takes that of `paper`.
+        protocol: The protocol. Those that have no reconstruction take that of `paper`.
 
     Returns:
         The edits.
@@ -57,7 +113,11 @@ def reconstructed(sae: SAE, protocol: ProtocolName) -> list[ml.Edit]:
 
 
 def raised(
-    sae: SAE, protocol: ProtocolName, features: Int[np.ndarray, " position"], strength: float
+    sae: SAE,
+    protocol: ProtocolName,
+    features: Int[np.ndarray, " position"],
+    strength: float,
+    **part: ml.Each,
 ) -> list[ml.Edit]:
     """Raise one feature in each position.
 
@@ -66,6 +126,7 @@ def raised(
         protocol: The protocol.
         features: Each position's feature.
         strength: How far to raise it. A negative strength lowers it.
+        **part: What `where` gave.
 
     Returns:
         The edits.
@@ -74,11 +135,13 @@ def raised(
     def add(length: float) -> ml.Edit:
         return ml.add_feature(sae, ml.Each(features), ml.Each(length / _row_lengths(sae, features)))
 
+    if protocol in KEEP_THE_ERROR:
+        # This is `add_feature`, without running the SAE for a result that does not depend on it.
+        return [_along(sae, sae.W_dec.detach()[features], strength, part)]
     if protocol == "authors":
         scale = ml.scale_feature(sae, ml.Each(features), strength)
         return [*reconstructed(sae, protocol), scale, add(AUTHORS_OFFSET * strength)]
-    base = reconstructed(sae, protocol) if protocol == "paper" else []
-    return [*base, add(strength * sae.cfg.metadata.spread)]
+    return [*reconstructed(sae, protocol), add(strength * sae.cfg.metadata.spread)]
 
 
 def control(
@@ -87,6 +150,7 @@ def control(
     protocol: ProtocolName,
     positions: ml.Positions,
     features: Int[np.ndarray, " position"],
+    **part: ml.Each,
 ) -> Callable[[Float[Tensor, "position width"], float], list[ml.Edit]]:
     """Move the activation as far as `raised` would, but in another direction.
 
@@ -97,6 +161,7 @@ def control(
             the edits hold only at the ratings that `positions` have.
         positions: The positions that will be steered.
         features: Each position's feature.
+        **part: What `where` gave.
 
     Returns:
         A function from each position's direction, of any length, and a strength to the edits.
@@ -108,10 +173,10 @@ def control(
         present = activations[np.arange(len(positions)), column] * _row_lengths(sae, features)
 
     def edits(directions: Float[Tensor, "position width"], strength: float) -> list[ml.Edit]:
+        if protocol in KEEP_THE_ERROR:
+            return [_along(sae, directions, strength, part)]
         hook, units = sae.cfg.metadata.hook_name, ml.Each(torch.nn.functional.normalize(directions))
         length = strength * sae.cfg.metadata.spread
-        if protocol == "default":
-            return [ml.edits.add(hook, units, length)]
         if protocol == "authors":
             length = ml.Each((present + AUTHORS_OFFSET) * strength - present)
         # At the hook point itself, the SAE would read the addition and then overwrite it.
@@ -119,6 +184,13 @@ def control(
         return [*reconstructed(sae, protocol), after_sae]
 
     return edits
+
+
+def _along(
+    sae: SAE, directions: Float[Tensor, "position width"], strength: float, part: Where
+) -> ml.Edit:
+    units, about = ml.Each(torch.nn.functional.normalize(directions)), sae.cfg.metadata
+    return ml.edits.add(about.hook_name, units, strength * about.spread, **part)
 
 
 def _row_lengths(sae: SAE, features: Int[np.ndarray, " position"]) -> Float[Tensor, " position"]:

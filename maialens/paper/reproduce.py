@@ -8,7 +8,7 @@ from typing import Any
 from maialens import Cluster
 from maialens.paper import study as studies
 from maialens.paper.estimate import expected_time
-from maialens.paper.experiments import EXPERIMENTS, STEERING
+from maialens.paper.experiments import EXPERIMENTS, needs_cases
 from maialens.paper.settings import Settings
 from maialens.paper.study import Study
 from maialens.reports import Numbers, PathLike, RunFolder
@@ -73,7 +73,7 @@ def reproduce(
     def before(names: list[str]) -> None:
         if study.settings.strict:
             print(expected_time(study, names), file=sys.stderr, flush=True)
-        if set(names) & set(STEERING):
+        if needs_cases(study, names):
             study.search_first()
 
     about = {"data": study.sources.names()}

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, get_args
 from maialens import SAETraining
 from maialens.reports.chess_study.settings import FULL_TRAINING, CommonSettings
 
-ProtocolName = Literal["default", "paper", "authors"]
+ProtocolName = Literal["default", "squares", "paper", "authors"]
 
 _SHORT_GRID = SAETraining(steps=200, batch_size=256, lr=4e-3)
 
@@ -22,9 +22,10 @@ class Settings(CommonSettings):
     (500, 4750)
     """
 
-    protocol: ProtocolName = "default"
-    """How features are steered: our way, by the paper's equations, or as its authors' code does.
-    See `maialens.paper.protocols`."""
+    protocol: ProtocolName | None = None
+    """How features are steered: our way, on all tokens or on one square; by the paper's equations;
+    or as its authors' code does. Unless it is given, it is `"squares"` for a model whose tokens
+    are squares, and else `"default"`. See `maialens.paper.protocols`."""
     n_per_square: int = 300
     """The maximum number of further held-out positions with a threat on each square."""
     grid: SAETraining = _SHORT_GRID
@@ -43,7 +44,7 @@ class Settings(CommonSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.protocol not in get_args(ProtocolName):
+        if self.protocol not in (None, *get_args(ProtocolName)):
             raise ValueError(f"protocol={self.protocol!r} is not one of {get_args(ProtocolName)}.")
         try:
             replace(self.grid, alpha=1)

@@ -17,7 +17,6 @@ import maialens as ml
 from maialens.paper import protocols
 from maialens.paper.concept_detectors import (
     NO_FEATURE,
-    SQUARE_COLUMNS,
     Examples,
     Scores,
     examples_of,
@@ -26,13 +25,16 @@ from maialens.paper.concept_detectors import (
 )
 from maialens.paper.maia1_files import maia1_files
 from maialens.paper.settings import Settings
+from maialens.paper.square_threats import FOLDER, SquareData, SquareThreats
 from maialens.paper.steering import Steering
-from maialens.reports import PathLike
+from maialens.paper.threats import PooledThreats, Threats
+from maialens.reports import LevelRuns, PathLike
 from maialens.reports.chess_study.autoencoders import Autoencoders
 from maialens.reports.chess_study.effects import Effects, pick_strength
+from maialens.reports.chess_study.intervention_set import InterventionSet
 from maialens.reports.chess_study.study import SEARCH_RECORD, ChessStudy, Split
 
-OUTPUTS = ("saes", "activations", "checkpoints", "untrained", SEARCH_RECORD)
+OUTPUTS = ("saes", "activations", "checkpoints", "untrained", FOLDER, SEARCH_RECORD)
 """The intermediate files that experiments share."""
 SELF_CONTAINED = {"levels", "maia1"}
 """The experiments that use none of those."""
@@ -57,10 +59,12 @@ class Study(ChessStudy):
         """The arguments are those of `reproduce`. A missing file is an error at once."""
         given = settings or Settings()
         seeded = {name: replace(getattr(given, name), seed=given.seed) for name in ("sae", "grid")}
-        self.settings = replace(given, **seeded)
-        super().__init__(out, model, games, evals, self.settings, device, read_options)
+        super().__init__(out, model, games, evals, given, device, read_options)
+        self.protocol = protocols.for_model(self.model, given.protocol)
+        self.settings = self.samples.settings = replace(given, protocol=self.protocol, **seeded)
         self.maia1, self.cluster = maia1_files(maia1), cluster
-        hooks = protocols.sites(given.protocol, self.model.cfg.n_layers)
+        self.level_runs: dict[InterventionSet, LevelRuns] = {}
+        hooks = protocols.sites(self.protocol, self.model.cfg.n_layers)
         self.autoencoders = Autoencoders(self.model, hooks, self.samples, self.folder, cluster)
 
     @cached_property
@@ -70,7 +74,7 @@ class Study(ChessStudy):
 
     @cached_property
     def sae(self) -> SAE:
-        """The SAE of the last block, whose features are scored and steered."""
+        """The SAE of the last block's mean over tokens, whose features are scored on concepts."""
         return self.autoencoders.sae(self.autoencoders.hooks[-1])
 
     @cached_property
@@ -106,7 +110,7 @@ class Study(ChessStudy):
 
     @cached_property
     def _dimensions(self) -> Callable[[Tensor], Tensor]:
-        return fit_dimensions(self.training_examples)
+        return fit_dimensions(self.training_examples.vectors, self.training_examples.labels)
 
     @cached_property
     def _untrained_vectors(self) -> Callable[[ml.Positions], Tensor]:
@@ -119,12 +123,15 @@ class Study(ChessStudy):
         return examples_of(self.model, self.sae, self.samples.held_out)
 
     @cached_property
-    def threatened(self) -> tuple[Examples, Bool[np.ndarray, "position 64"]]:
+    def threat_sample(self) -> tuple[ml.Positions, Bool[np.ndarray, "position 64"]]:
         """Held-out positions with a threat, and the squares for which each was drawn."""
-        positions, drawn_for = self.samples.with_concepts(
-            ml.concepts.THREATENED_CONCEPTS, self.settings.n_per_square
-        )
-        return examples_of(self.model, self.sae, positions), drawn_for
+        names = ml.concepts.THREATENED_CONCEPTS
+        return self.samples.with_concepts(names, self.settings.n_per_square)
+
+    @cached_property
+    def threatened(self) -> Examples:
+        """The positions of `threat_sample`."""
+        return examples_of(self.model, self.sae, self.threat_sample[0])
 
     @cached_property
     def held_out_scored(self) -> tuple[Examples, Scores]:
@@ -142,10 +149,20 @@ class Study(ChessStudy):
         return self._enough(Split(training, held_out, left_out))
 
     @cached_property
+    def threats(self) -> Threats:
+        """The features for "this square is no longer attacked", as the protocol finds them."""
+        on_squares = self.protocol == "squares"
+        return SquareThreats(self, self._square_data) if on_squares else PooledThreats(self)
+
+    @cached_property
+    def _square_data(self) -> SquareData:
+        return SquareData(self)
+
+    @cached_property
     def steering(self) -> Steering:
-        """The steering of the model by each square's best feature."""
-        feature = self.best_feature[SQUARE_COLUMNS]
-        return Steering(self.model, self.sae, self.settings.protocol, feature)
+        """The steering of the model by those features."""
+        sae, feature = self.threats.sae, self.threats.feature
+        return Steering(self.model, sae, self.protocol, feature, self.level_runs)
 
     @cached_property
     def strength(self) -> float:
@@ -165,10 +182,11 @@ class Study(ChessStudy):
     ) -> ml.Result:
         """Steer the held-out cases along some directions, as `Steering.by_directions` does.
 
-        Under the default protocol, the SAE only sets the step's length through the spread of the
+        Where its error is kept, the SAE only sets the step's length through the spread of the
         activations. A control that is the same for all the SAEs is then run only once.
         """
-        step = self.sae.cfg.metadata.spread if self.settings.protocol == "default" else self
+        spread = self.steering.sae.cfg.metadata.spread
+        step = spread if self.protocol in protocols.KEEP_THE_ERROR else self
         key = (step, directions.detach().numpy().tobytes(), tuple(strengths), id(metric))
         if key not in self._sweeps:
             result = self.steering.by_directions(self.cases.held_out, strengths, directions, metric)
@@ -186,13 +204,18 @@ class Repeat(Study):
     def __init__(self, first: Study, index: int) -> None:
         self._first, self.autoencoders = first, replace(first.autoencoders, repeat=index)
         self.model, self.settings, self.folder = first.model, first.settings, first.folder
-        self.samples = first.samples
+        self.samples, self.protocol = first.samples, first.protocol
+        self.level_runs = first.level_runs
 
     probe = cached_property(attrgetter("_first.probe"))
     search = cached_property(attrgetter("_first.search"))
+    found_cases = cached_property(attrgetter("_first.found_cases"))
+    threat_sample = cached_property(attrgetter("_first.threat_sample"))
+    untrained = cached_property(attrgetter("_first.untrained"))
     cases = cached_property(attrgetter("_first.cases"))
     strength = cached_property(attrgetter("_first.strength"))
     _dimensions = cached_property(attrgetter("_first._dimensions"))
+    _square_data = cached_property(attrgetter("_first._square_data"))
     _sweeps = cached_property(attrgetter("_first._sweeps"))
     _untrained_vectors = cached_property(attrgetter("_first._untrained_vectors"))
 
@@ -207,10 +230,9 @@ class Repeat(Study):
         return self._encoded(self._first.held_out_examples)
 
     @cached_property
-    def threatened(self) -> tuple[Examples, Bool[np.ndarray, "position 64"]]:
+    def threatened(self) -> Examples:
         """The first study's examples, with this SAE's features."""
-        examples, drawn_for = self._first.threatened
-        return self._encoded(examples), drawn_for
+        return self._encoded(self._first.threatened)
 
     def _encoded(self, examples: Examples) -> Examples:
         return replace(examples, features=ml.position_features(self.sae, examples.vectors).cpu())

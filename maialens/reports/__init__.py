@@ -16,6 +16,7 @@ from maialens.plumbing.folders import check_folder, claim_folder
 from maialens.plumbing.older_formats import without_later_defaults
 from maialens.plumbing.progress import progress_bar
 from maialens.reports.figures import draw_bars, draw_baseline, draw_series
+from maialens.reports.level_runs import LevelRuns
 from maialens.reports.numbers import (
     Numbers,
     across_repeats,
@@ -33,6 +34,7 @@ from maialens.viz.html import board_svg
 __all__ = [
     "Experiment",
     "Experiments",
+    "LevelRuns",
     "Numbers",
     "PathLike",
     "RunFolder",

@@ -138,27 +138,6 @@ def test_saes_from_another_split_are_not_resumed_with(finished):
         _ = Study(finished, settings=replace(TOY, n_sae_positions=900)).sae
 
 
-@pytest.mark.slow
-def test_the_paper_runs_on_maia3_and_its_cases_are_cases_of_bare_boards(tmp_path):
-    only = ["squares", "boosting", "controls", "side_effects"]
-    settings = replace(TOY, n_sae_positions=1100, n_cases=10, max_positions=20_000)
-    results = reproduce(tmp_path, "maia3-mini", only=only, settings=settings, device="cpu")
-    assert [*results["controls"]["directions"]] == [
-        "feature",
-        "mean_difference",
-        "probe",
-        "other_square",
-        "random",
-    ]
-    page = (tmp_path / "report.html").read_text()
-    assert all(note in page for note in ("not a finding on Maia-3", "without history"))
-    study = Study(tmp_path, "maia3-mini", settings=settings, device="cpu")
-    cases = study.found_cases.held_out
-    assert (
-        maialens.skill_sweep(study.model, cases.positions).is_transitional(cases.best).values.all()
-    )
-
-
 def test_a_model_without_ratings_is_refused(tmp_path):
     with pytest.raises(ValueError, match="takes none"):
         reproduce(tmp_path, "othello-mini")

@@ -4,6 +4,8 @@
 `draw(numbers)` takes those numbers alone, and returns the pieces of the report by name.
 """
 
+from collections.abc import Collection
+
 from maialens.paper.experiments import (
     boosting,
     concepts,
@@ -17,6 +19,7 @@ from maialens.paper.experiments import (
     training,
 )
 from maialens.paper.experiments.with_each_sae import WithEachSAE
+from maialens.paper.study import Study
 from maialens.reports import Experiments
 
 _RATES = ("fixed", "kept")
@@ -38,3 +41,17 @@ EXPERIMENTS: Experiments = {
     "grid": grid,
 }
 """In the order in which they run. The report's headline comes from the first two."""
+
+
+def needs_cases(study: Study, names: Collection[str]) -> bool:
+    """Tell whether some experiments need the search for cases.
+
+    Args:
+        study: The study. Under the protocol `squares`, the cases also pick the threat's feature.
+        names: The experiments.
+
+    Returns:
+        Whether any of them does.
+    """
+    picks_a_feature = "squares" in names and study.protocol == "squares"
+    return picks_a_feature or any(name in STEERING for name in names)

@@ -6,7 +6,6 @@ from jaxtyping import Int
 
 import maialens as ml
 from maialens.paper import protocols
-from maialens.paper.steering import other_features
 from maialens.paper.study import Study
 from maialens.reports import (
     Numbers,
@@ -29,7 +28,7 @@ _CAN_BE_WRONG = slice(0, 9)
 def run(study: Study) -> Numbers:
     """Returns the effects at every strength, and in detail at the one that was picked."""
     steering, cases, strengths = study.steering, study.cases.held_out, study.settings.strengths
-    own = Effects.of(steering.by_features(cases, strengths))
+    own = Effects.of(study.steer_along(steering.rows, strengths))
     random = Effects.of(steering.by_features(cases, strengths, random_features(study)))
     chosen, control = own.sel(strength=study.strength), random.sel(strength=study.strength)
     return {
@@ -56,7 +55,7 @@ def run(study: Study) -> Numbers:
             "random": over_runs(random.shift, "strength"),
         },
         "example": _worked_example(study, chosen),
-    }
+    } | ({"picked": picked} if (picked := study.threats.about()) else {})
 
 
 def random_features(study: Study) -> Int[np.ndarray, "run 64"]:
@@ -68,8 +67,8 @@ def random_features(study: Study) -> Int[np.ndarray, "run 64"]:
     Returns:
         A feature for each run and square.
     """
-    live, settings = np.flatnonzero(study.training_examples.features.amax(0) > 0), study.settings
-    return other_features(study.steering.feature, live, settings.n_random_runs, settings.seed)
+    settings = study.settings
+    return study.steering.other_features(study.threats.live, settings.n_random_runs, settings.seed)
 
 
 def _worked_example(study: Study, effects: Effects) -> Numbers | None:
@@ -82,7 +81,8 @@ def _worked_example(study: Study, effects: Effects) -> Numbers | None:
     cases = study.cases.held_out[fixed]
     weak = cases.positions.with_elo(ml.LEVEL_ELOS[0])
     features = study.steering.feature[cases.square]
-    edits = protocols.raised(study.sae, study.settings.protocol, features, study.strength)
+    part = protocols.where(study.protocol, weak, cases.square)
+    edits = protocols.raised(study.steering.sae, study.protocol, features, study.strength, **part)
     before, after = study.model(weak), ml.steer(study.model, weak, edits)
     gains = (after.prob(after.top_move) - before.prob(after.top_move)).tolist()
     pieces = piece_types(weak)[range(len(cases)), cases.square].tolist()

@@ -5,13 +5,12 @@ from contextlib import suppress
 import chess
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 import maialens as ml
 from maialens.paper import protocols
-from maialens.paper.concept_detectors import NO_FEATURE, SQUARE_COLUMNS
-from maialens.paper.steering import other_features
+from maialens.paper.concept_detectors import NO_FEATURE
 from maialens.paper.study import Study
 from maialens.reports import (
     Numbers,
@@ -23,7 +22,8 @@ from maialens.reports import (
     series,
     style,
 )
-from maialens.reports.chess_study.effects import LEVELS, Effects
+from maialens.reports.chess_study.effects import Effects
+from maialens.reports.chess_study.intervention_set import InterventionSet, piece_types
 
 RIVALS = {
     "feature": "the square's feature",
@@ -39,7 +39,12 @@ def run(study: Study) -> Numbers:
     cases, by_name, numbers = study.cases.held_out, directions(study), {}
     for name, vectors in by_name.items():
         strengths = study.settings.strengths if name in RIVALS else [study.strength]
-        effects = Effects.of(study.steer_along(vectors, strengths))
+        if name == "other_square" and study.protocol == "squares":
+            squares = other_pieces(cases, len(vectors), study.settings.seed)
+            rates = study.steering.by_directions(cases, strengths, vectors, squares=squares)
+        else:
+            rates = study.steer_along(vectors, strengths)
+        effects = Effects.of(rates)
         chosen = effects.sel(strength=study.strength)
         shift = chosen.shift.averaged("run")
         if name == "feature":
@@ -54,11 +59,12 @@ def run(study: Study) -> Numbers:
             "shift_by_strength": series(effects.shift, "strength"),
         }
 
-    edits = protocols.reconstructed(study.sae, study.settings.protocol)
+    edits = protocols.reconstructed(study.steering.sae, study.protocol)
     metric = ml.metrics.best_move_rate(cases.best)
-    rates = ml.sweep(study.model, cases.positions, lambda: edits, {}, metric, levels=LEVELS)
+    rates = study.steering.runs(cases).sweep(lambda level: edits, {}, metric)
     reconstruction = Effects.of(rates).estimates()
-    return {"strength": study.strength, "directions": numbers, "reconstruction": reconstruction}
+    found = {"strength": study.strength, "directions": numbers, "reconstruction": reconstruction}
+    return found | ({"on_squares": True} if study.protocol == "squares" else {})
 
 
 def directions(study: Study) -> dict[str, Float[Tensor, "run 64 width"]]:
@@ -69,30 +75,45 @@ def directions(study: Study) -> dict[str, Float[Tensor, "run 64 width"]]:
 
     Returns:
         The directions by name: the `RIVALS`, `other_square` and `random`. `policy` is left out
-        for a model whose policy head has no such direction, such as Maia-3.
+        for a model whose policy head has no such direction, such as Maia-3. Under the protocol
+        `squares`, `other_square` is the feature itself, to be added on `other_pieces`.
     """
-    own, rows, examples = study.steering.feature, study.sae.W_dec.cpu(), study.training_examples
-    n_runs, seed = study.settings.n_random_runs, study.settings.seed
-
-    flags = torch.from_numpy(examples.labels[:, SQUARE_COLUMNS].T).float()
-    where_true, where_false = (
-        kind @ examples.vectors / kind.sum(1, keepdim=True).clamp(min=1)
-        for kind in (flags, 1 - flags)
-    )
+    steering, n_runs, seed = study.steering, study.settings.n_random_runs, study.settings.seed
+    own, rows = steering.feature, steering.sae.W_dec.cpu()
     by_policy = {}
     with suppress(ValueError):  # A model says in this way that it has no such direction.
         of_moves = [ml.move_direction(study.model, name).vector for name in chess.SQUARE_NAMES]
         by_policy["policy"] = torch.stack(of_moves)[None].cpu()
-    other_square = other_features(own, np.unique(own[own != NO_FEATURE]), n_runs, seed)
+    if study.protocol == "squares":
+        other_square, n_random = np.tile(own, (n_runs, 1)), 1
+    else:
+        among = np.unique(own[own != NO_FEATURE])
+        other_square, n_random = steering.other_features(among, n_runs, seed), 64
     random = torch.Generator().manual_seed(seed)
     return {
-        "feature": rows[own][None],
-        "mean_difference": (where_true - where_false)[None],
-        "probe": study.probe.get_parameter("0.weight")[None, SQUARE_COLUMNS],
+        "feature": steering.rows,
+        **{name: vectors[None] for name, vectors in study.threats.rivals().items()},
         **by_policy,
         "other_square": rows[other_square],
-        "random": torch.randn(n_runs, 64, rows.shape[1], generator=random),
+        "random": torch.randn(n_runs, n_random, rows.shape[1], generator=random).expand(-1, 64, -1),
     }
+
+
+def other_pieces(cases: InterventionSet, n_runs: int, seed: int) -> Int[np.ndarray, "run position"]:
+    """Draw the square of another of the mover's pieces, for each run and case.
+
+    Args:
+        cases: The cases.
+        n_runs: How many to draw for each.
+        seed: The seed of the draw.
+
+    Returns:
+        Squares from the mover's side. The king's is drawn only where it is the one other piece.
+    """
+    pieces = piece_types(cases.positions)
+    pieces[np.arange(len(cases)), cases.square] = 0
+    noise = np.random.default_rng(seed).random((n_runs, *pieces.shape))
+    return np.where(pieces > 0, noise + (pieces != chess.KING), -1).argmax(-1)
 
 
 def draw(numbers: Numbers) -> dict[str, object]:
@@ -103,7 +124,8 @@ def draw(numbers: Numbers) -> dict[str, object]:
     draw_series(axes, lines, xscale="log", xlabel="strength", ylabel="levels earlier")
     draw_baseline(axes, 0, "unedited")
     answer, (axes,) = style.subplots(size=(6.4, 2.6))
-    names = RIVALS | {"other_square": "another square's feature", "random": "a random direction"}
+    other = "on another piece" if numbers.get("on_squares") else "another square's feature"
+    names = RIVALS | {"other_square": other, "random": "a random direction"}
     draw_bars(
         axes, {names[key]: one["shift"] for key, one in found.items()}, xlabel="levels earlier"
     )

@@ -18,7 +18,7 @@ from maialens.paper import protocols
 from maialens.paper.experiments.controls import RIVALS, directions
 from maialens.paper.steering import TOP_MOVE
 from maialens.paper.study import Study
-from maialens.reports import Numbers, paired
+from maialens.reports import LevelRuns, Numbers, paired
 from maialens.reports.chess_study.effects import LEVELS, Effects
 from maialens.reports.chess_study.intervention_set import InterventionSet, piece_types
 
@@ -89,23 +89,30 @@ def _when_quiet(
     quiet: ml.Positions,
     squares: Int[np.ndarray, " position"],
 ) -> Numbers:
-    features = study.steering.feature[squares]
-    along = protocols.control(study.model, study.sae, study.settings.protocol, quiet, features)
+    sae, features = study.steering.sae, study.steering.feature[squares]
+    part = protocols.where(study.protocol, quiet, squares)
+    along = protocols.control(study.model, sae, study.protocol, quiet, features, **part)
+    # On squares, that control is the feature itself, and here no piece is the right one.
+    names = [name for name in by_name if not (part and name == "other_square")]
 
-    def edit(direction: str) -> list[ml.Edit]:
+    def edit(level: int, direction: str) -> list[ml.Edit]:
         return along(by_name[direction][0, squares], study.strength)
 
-    def sweep(metric: ml.metrics.Metric) -> ml.Result:
-        return ml.sweep(study.model, quiet, edit, {"direction": list(by_name)}, metric)
-
     leaves = ml.metrics.per_position(_moves_piece, quiet.real_squares(squares))
-    moves_piece = sweep(replace(leaves, limits=(0, 1)))
-    value_change = sweep(ml.metrics.value()).change()
+    metrics = {
+        "kept": ml.metrics.best_move_rate(),
+        "kl": ml.metrics.kl(),
+        "value": ml.metrics.value(),
+        "moves_piece": replace(leaves, limits=(0, 1)),
+    }
+    at_own_ratings = LevelRuns({0: (study.model, quiet)}, sae.cfg.metadata.hook_name)
+    found = at_own_ratings.sweep_each(edit, {"direction": names}, metrics)
+    kept, kl, value, moves_piece = (result.sel(level=0) for result in found.values())
     measures = {
-        "kept": sweep(ml.metrics.best_move_rate()),
-        "kl": sweep(ml.metrics.kl()),
-        "value_change": value_change,
-        "value_distance": value_change.map(abs, "distance in value"),
+        "kept": kept,
+        "kl": kl,
+        "value_change": value.change(),
+        "value_distance": value.change().map(abs, "distance in value"),
         "moves_piece": moves_piece,
     }
     return {
@@ -113,7 +120,7 @@ def _when_quiet(
         "quiet": {
             name: {key: result.sel(direction=name).estimate() for key, result in measures.items()}
             | {"moves_piece_change": paired(moves_piece.change().sel(direction=name))}
-            for name in by_name
+            for name in names
         },
     }
 

@@ -6,11 +6,10 @@ negatives have a threat there that the model's move leaves standing.
 
 import chess
 import numpy as np
-import torch
 from jaxtyping import Bool
 
 import maialens as ml
-from maialens.paper.concept_detectors import NO_FEATURE, SQUARE_COLUMNS
+from maialens.paper.concept_detectors import NO_FEATURE
 from maialens.paper.study import Study
 from maialens.reports import Numbers, draw_squares, floats, paired, style
 
@@ -19,21 +18,13 @@ N_POSITIVES, N_NEGATIVES = 200, 1000
 
 def run(study: Study) -> Numbers:
     """Returns the held-out AUCs of the squares' features and baselines, by kind of negative."""
-    with_threat, drawn_for = study.threatened
-    threatened = with_threat.positions
-    ordinary, ordinary_scores = study.held_out_scored
-    scores = {
-        detector: torch.cat([score, ordinary_scores[detector]])[:, SQUARE_COLUMNS]
-        for detector, score in study.detect(with_threat).items()
-    }
-    labels = np.concatenate([with_threat.labels, ordinary.labels])[:, SQUARE_COLUMNS]
-    game = np.concatenate([threatened.game, ordinary.positions.game])
-
-    for_threat = np.pad(drawn_for, ((0, len(game) - len(threatened)), (0, 0)))
-    of_all_kinds = (np.arange(len(game)) >= len(threatened))[:, None]
+    drawn_for = study.threat_sample[1]
+    game, labels, scores = study.threats.scored()
+    for_threat = np.pad(drawn_for, ((0, len(game) - len(drawn_for)), (0, 0)))
+    of_all_kinds = (np.arange(len(game)) >= len(drawn_for))[:, None]
     positives = _first(for_threat & labels, N_POSITIVES)
     negatives = {"easy": of_all_kinds & ~labels, "hard": for_threat & ~labels}
-    best = study.best_feature[SQUARE_COLUMNS]
+    best = study.threats.feature
     numbers: Numbers = {"feature": best, "n_positive": positives.sum(0)}
     for kind, rows in negatives.items():
         among = (positives | _first(rows, N_NEGATIVES)) & (best != NO_FEATURE)

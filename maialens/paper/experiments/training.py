@@ -17,7 +17,9 @@ def run(study: Study) -> Numbers:
     """Returns each SAE's history and scores, and how well its reconstruction keeps the answers."""
     model, some = study.model, study.samples.held_out[: study.settings.n_all_levels]
     saes = {hook: study.autoencoders.sae(hook) for hook in study.autoencoders.hooks}
-    edits = {h: protocols.reconstructed(sae, study.settings.protocol) for h, sae in saes.items()}
+    pooled = [*saes]
+    saes |= {"on_squares": study.threats.sae} if study.protocol == "squares" else {}
+    edits = {h: protocols.reconstructed(sae, study.protocol) for h, sae in saes.items()}
     # Not `best_move_rate()`, which would compare every level with the top move at level 10.
     top = ml.sweep(
         model, some, lambda hook: edits[hook], {"hook": [*saes]}, TOP_MOVE, levels=LEVELS
@@ -45,8 +47,8 @@ def run(study: Study) -> Numbers:
         "n_positions": len(some),
         "by_level": np.bincount(study.samples.training.level, minlength=len(LEVELS)),
         "win_prob": quantiles([]),
-        "saes": {hook: about(hook, sae) for hook, sae in saes.items()},
-    }
+        "saes": {hook: about(hook, saes[hook]) for hook in pooled},
+    } | {name: about(name, sae) for name, sae in saes.items() if name not in pooled}
 
 
 def draw(numbers: Numbers) -> dict[str, object]:

@@ -13,6 +13,8 @@ from maialens.reports.chess_study.samples import Samples
 
 POOLED = "hook_pooled"
 """The hook point of the tokens' mean. In Maia-2, the move follows from that one vector."""
+ONE_POSITION_IN = 8
+"""An SAE on squares takes only so few of the positions, since each gives it 64 vectors."""
 _SEEDS_APART = 1000
 """So that runs with neighbouring seeds share no SAE's seed."""
 
@@ -40,6 +42,20 @@ class Autoencoders:
     """The Ray cluster that does the work, if any."""
     repeat: int = 0
     """Which of the repeats, each with a seed of its own, these SAEs belong to."""
+    pooled: bool = True
+    """Whether they read the mean over tokens or squares, rather than each of them."""
+
+    def positions(self, part: Literal["training", "validation"]) -> ml.Positions:
+        """Take the positions that train the SAEs, or that validate them.
+
+        Args:
+            part: Which of the two.
+
+        Returns:
+            That sample, or for SAEs on squares the first of its positions.
+        """
+        positions = self.samples.for_saes[part]
+        return positions if self.pooled else positions[: -(-len(positions) // ONE_POSITION_IN)]
 
     def activations(self, part: Literal["training", "validation"]) -> dict[str, ml.Activations]:
         """Collect the activations of the positions that train the SAEs, or that validate them.
@@ -52,8 +68,9 @@ class Autoencoders:
         """
         return ml.collect(
             self.model,
-            self.samples.for_saes[part],
-            with_pooled(self.model, self.hooks),
+            self.positions(part),
+            with_pooled(self.model, self.hooks) if self.pooled else self.hooks,
+            pooled=self.pooled,
             store=self.folder / "activations" / part,
             dtype=torch.float16,
             cluster=self.cluster,
@@ -71,7 +88,7 @@ class Autoencoders:
         return f"repeat-{self.repeat}/{hook}" if self.repeat else hook
 
     def sae(self, hook: str) -> SAE:
-        """Train an SAE, stopping early on the validation positions' CC-AUC.
+        """Train an SAE, stopping early on the validation positions' CC-AUC, or on squares its loss.
 
         Args:
             hook: One of `hooks`.
@@ -82,11 +99,12 @@ class Autoencoders:
         settings, name = self.samples.settings, self.name_of(hook)
         folder, checkpoints = self.folder / "saes" / name, self.folder / "checkpoints" / name
         if not folder.exists():
-            labels = ml.label_concepts(self.samples.for_saes["validation"])
+            validation = self.activations("validation")[hook]
+            labels = ml.label_concepts(self.positions("validation"))
             (sae,) = ml.train_saes(
                 self.activations("training")[hook],
                 [replace(settings.sae, seed=settings.seed + _SEEDS_APART * self.repeat)],
-                validation=(self.activations("validation")[hook], labels),
+                validation=(validation, labels) if self.pooled else validation,
                 checkpoints=checkpoints,
                 device=self.model.device,
                 cluster=self.cluster,
