@@ -117,7 +117,7 @@ class Comparison:
         measure = partial(self._real_effects, half, cells, splices)
         return SplitAndTotal(
             Split(data, cells, measure, about=self.about, names=dict(cells.names), side="board"),
-            self._result("change in logit difference", found | {"values": found["total"]}, {}),
+            self._result(f"change in {self.metric.name}", found | {"values": found["total"]}, {}),
         )
 
     def _real_effects(

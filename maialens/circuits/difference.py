@@ -122,7 +122,8 @@ class Explanation:
     def __repr__(self) -> str:
         mean, n = self.total.mean().item(), len(self._runs.pair.clean)
         ways = 'Split it with .by("head"), .by("square") or .by("feature", sae).'
-        return f"The logit difference changes by {mean:+.3f}, over {n:,} positions. {ways}"
+        what = self._runs.metric.name
+        return f"The change in {what} is {mean:+.3f}, over {n:,} positions. {ways}"
 
 
 def explain(
@@ -132,6 +133,7 @@ def explain(
     moves: Moves,
     *,
     against: Moves | None = None,
+    log_odds: bool = False,
     cluster: Cluster | None = None,
 ) -> Explanation:
     """Split, exactly, a move's logit in the clean positions less that in the corrupt ones.
@@ -143,6 +145,8 @@ def explain(
         moves: One move for all positions, or one for each. It must be legal in both runs.
         against: The move whose logit is taken from it. By default that is the mean logit of the
             other moves that are legal in both.
+        log_odds: Split the change in the move's log-odds against those other moves instead. If
+            both runs have the same legal moves, it rises exactly when the move's probability does.
         cluster: A cluster from `ray_cluster`, for the split by head, which is made at once. The
             other splits take their own.
 
@@ -156,9 +160,9 @@ def explain(
     """
     model = require_chess(model, "explain")
     settings = {"clean": clean, "corrupt": corrupt, "moves": moves, "against": against}
-    about = about_call("explain", model, settings)
+    about = about_call("explain", model, settings | {"log_odds": log_odds})
     batches = model.to_tokens(clean), model.to_tokens(corrupt)
-    return _explanation(model, *batches, moves, against, about, cluster)
+    return _explanation(model, *batches, moves, against, log_odds, about, cluster)
 
 
 def explain_rating(
@@ -167,6 +171,7 @@ def explain_rating(
     moves: Moves,
     *,
     against: Moves | None = None,
+    log_odds: bool = False,
     elos: RatingPair = (1000, 2000),
     cluster: Cluster | None = None,
 ) -> Explanation:
@@ -178,6 +183,7 @@ def explain_rating(
         moves: One move for all positions, or one for each.
         against: The move whose logit is taken from it. By default that is the mean logit of the
             other legal moves.
+        log_odds: Split the change in the move's log-odds instead, as for `explain`.
         elos: Both players' rating before the change and after it. The run at the first rating is
             the corrupt one, and that at the second the clean one.
         cluster: A cluster from `ray_cluster`, as for `explain`.
@@ -192,9 +198,9 @@ def explain_rating(
     """
     model = require_chess(model, "explain_rating")
     settings = {"positions": positions, "moves": moves, "against": against, "elos": elos}
-    about = about_call("explain_rating", model, settings)
+    about = about_call("explain_rating", model, settings | {"log_odds": log_odds})
     corrupt, clean = rated_pair(model, positions, elos)
-    return _explanation(model, clean, corrupt, moves, against, about, cluster)
+    return _explanation(model, clean, corrupt, moves, against, log_odds, about, cluster)
 
 
 def _explanation(
@@ -203,12 +209,14 @@ def _explanation(
     corrupt: ChessBatch,
     moves: Moves,
     against: Moves | None,
+    log_odds: bool,
     about: dict[str, Any],
     cluster: Cluster | None,
 ) -> Explanation:
     call = exact_call(model)
     pair = Pair(clean, corrupt, "denoise", torch.equal(clean.planes, corrupt.planes))
-    runs = Comparison(model, call, pair, logit_difference([corrupt, clean], moves, against), about)
+    metric = logit_difference([corrupt, clean], moves, against, log_odds)
+    runs = Comparison(model, call, pair, metric, about)
     # The split by head gives the total as well, so it is made at once.
     cells = Cells("head", "layer", dict(enumerate(head_outputs(call))), [OTHER])
     by_head, total = runs.split("change", cells, shares.by_head, cluster)

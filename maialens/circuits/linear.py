@@ -12,7 +12,7 @@ The slope J depends on how many runs were recorded.
   is then its share of the change in the output, and those of any activations that every path
   crosses exactly once sum to the whole. For an activation function J is the secant; a product has
   `d(ab) = mean(a) db + mean(b) da`; and a softmax has `dp = L (ds - sum(L ds) / sum(L))`, where L
-  is the logarithmic mean of the two patterns.
+  is the logarithmic mean of the two patterns. A log-sum-exp changes by `sum(L ds) / sum(L)`.
 - **Frozen at one run,** attention patterns and the norms' scales keep their values, each neuron
   keeps its ratio of output to input, and a product of two activations gives half to each.
 
@@ -39,7 +39,7 @@ _ELEMENTWISE = {
 }
 _PRODUCTS = {Tensor.matmul, Tensor.__matmul__, Tensor.mul, Tensor.__mul__}
 _NOT_LINEAR = {*_ELEMENTWISE, *_PRODUCTS, torch.addcmul, Tensor.softmax, Tensor.sqrt}
-_NOT_LINEAR |= {F.layer_norm, F.rms_norm}
+_NOT_LINEAR |= {F.layer_norm, F.rms_norm, Tensor.logsumexp}
 
 
 class Operation(NamedTuple):
@@ -106,6 +106,8 @@ class Linear(TorchFunctionMode):
             return _product(first, second, args)
         if func is Tensor.softmax:
             return _softmax(first, second, args[0])
+        if func is Tensor.logsumexp:
+            return _log_sum_exp(first, second or first, args[0])
         if func in (F.layer_norm, F.rms_norm):
             return _norm(first, second, args[0], kwargs)
         if func is Tensor.sqrt and second is None:
@@ -144,14 +146,24 @@ def _product(first: Operation, second: Operation | None, args: Sequence[Tensor])
 def _softmax(first: Operation, second: Operation | None, scores: Tensor) -> Tensor:
     if second is None:
         return first.result.expand_as(scores)
-    dim = first.args[1]
-    log_ratio = second.args[0].log_softmax(dim) - first.args[0].log_softmax(dim)
-    mean = (second.result - first.result) / log_ratio
-    # The logarithmic mean of two close numbers is their plain mean. That also serves for a score
-    # that is masked in both runs, whose ratio is NaN.
-    mean = mean.where(log_ratio.abs() > 100 * _TINY, (first.result + second.result) / 2)
+    dim, mean = first.args[1], _logarithmic_mean(first, second, first.result, second.result)
     weighted = mean * (scores - first.args[0]).nan_to_num()
     return first.result + weighted - mean * weighted.sum(dim, True) / mean.sum(dim, True)
+
+
+def _log_sum_exp(first: Operation, second: Operation, scores: Tensor) -> Tensor:
+    dim = first.args[1]
+    mean = _logarithmic_mean(first, second, first.args[0].softmax(dim), second.args[0].softmax(dim))
+    return first.result + (mean * (scores - first.args[0]).nan_to_num()).sum(dim) / mean.sum(dim)
+
+
+def _logarithmic_mean(first: Operation, second: Operation, before: Tensor, after: Tensor) -> Tensor:
+    """Of `before` and `after`, which are the softmax of each operation's scores."""
+    dim = first.args[1]
+    log_ratio = second.args[0].log_softmax(dim) - first.args[0].log_softmax(dim)
+    # The logarithmic mean of two close numbers is their plain mean. That also serves for a score
+    # that is masked in both runs, whose ratio is NaN.
+    return ((after - before) / log_ratio).where(log_ratio.abs() > 100 * _TINY, (before + after) / 2)
 
 
 def _norm(first: Operation, second: Operation | None, x: Tensor, options: dict[str, Any]) -> Tensor:

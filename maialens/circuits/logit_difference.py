@@ -4,7 +4,8 @@
 2. Mark its rivals: the one move given as `against`, or else every other legal move.
 3. Weigh the move's logit by 1, and those of its n rivals by -1/n.
 
-Unlike the log-odds, this is linear in the logits, so the shares of a linear network sum to it.
+This is linear in the logits, so the shares of a linear network sum to it. The log-odds take the
+rivals' log-sum-exp in place of their mean. They can be made linear only between two runs.
 """
 
 from collections.abc import Sequence
@@ -23,7 +24,9 @@ from maialens.model.chess_model import ChessBatch
 MoveFlags = Bool[Tensor, "position move"]
 
 
-def logit_difference(batches: Sequence[ChessBatch], moves: Moves, against: Moves | None) -> Metric:
+def logit_difference(
+    batches: Sequence[ChessBatch], moves: Moves, against: Moves | None, log_odds: bool = False
+) -> Metric:
     """The metric for runs on any of these batches. Only moves that are legal in all count."""
     chosen = _flags(batches, moves)
     legal = torch.stack([batch.legal for batch in batches]).all(0)
@@ -33,20 +36,23 @@ def logit_difference(batches: Sequence[ChessBatch], moves: Moves, against: Moves
             f"Position {alone.nonzero()[0, 0]} has no other legal move to compare with. "
             "Leave out such positions, as in positions[positions.legal_mask().sum(1) > 1]."
         )
-    return _metric(chosen, rivals)
+    return _metric(chosen, rivals, log_odds)
 
 
-def _metric(chosen: MoveFlags, rivals: MoveFlags) -> Metric:
+def _metric(chosen: MoveFlags, rivals: MoveFlags, log_odds: bool) -> Metric:
     weights = chosen.float() - rivals / rivals.sum(1, keepdim=True)
 
     def score(output: Output) -> Tensor:
-        return (output.policy_logits.float() * weights).sum(-1)
+        logits = output.policy_logits.float()
+        if log_odds:
+            return logits[chosen] - logits.where(rivals, -torch.inf).logsumexp(-1)
+        return (logits * weights).sum(-1)
 
     return Metric(
-        "logit difference",
+        "log-odds" if log_odds else "logit difference",
         bind=lambda _reference: score,
         moves=(chosen, rivals),
-        narrow=lambda part: _metric(part(chosen), part(rivals)),
+        narrow=lambda part: _metric(part(chosen), part(rivals), log_odds),
     )
 
 

@@ -19,7 +19,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from maialens.circuits.dictionaries import StopGradients, decompose, feature_shares, points_of
-from maialens.circuits.linear import Linear, held_at
+from maialens.circuits.linear import Linear, Recording, held_at
 from maialens.circuits.network import head_outputs
 from maialens.circuits.passes import (
     Activations,
@@ -37,6 +37,7 @@ from maialens.hooks.runs import Runs
 from maialens.hooks.splice import Splice
 from maialens.hooks.torch_settings import with_gradients
 from maialens.measure.metrics import Metric
+from maialens.model.chess_model import ChessOutput
 
 ByPosition = Float[Tensor, " position"]
 
@@ -71,8 +72,17 @@ class LinearChange:
         self._inputs, self._watched = chunk.inputs, watched
         self.corrupt = record(chunk.corrupt, chunk.inputs, watched)
         self.clean = record(chunk.clean, chunk.inputs, watched)
-        self.score = chunk.metric.bind(self.clean.output)
-        self.total = self.score(self.clean.output) - self.score(self.corrupt.output)
+        self._score = chunk.metric.bind(self.clean.output)
+        self._scorings = Recording(), Recording()
+        with self._scorings[0]:
+            before = self._score(self.corrupt.output)
+        with self._scorings[1]:
+            self.total = self._score(self.clean.output) - before
+
+    def score(self, output: ChessOutput) -> ByPosition:
+        """The metric of a replay, made linear between the two runs as the network is."""
+        with with_gradients(), Linear(*self._scorings):
+            return self._score(output)
 
     def replay(self, runs: Runs, hooks: Hooks | None = None) -> LinearPass:
         """The linear network, on the inputs of one of the two runs."""
@@ -81,8 +91,7 @@ class LinearChange:
 
     def gradients(self, replayed: LinearPass, at: Sequence[Tensor]) -> list[Tensor]:
         """The gradient of the logit difference at some tensors of a replay."""
-        with with_gradients():
-            score = self.score(replayed.output)
+        score = self.score(replayed.output)
         return gradients([score], [torch.ones_like(score)], at)
 
     def change(self, point: Point) -> Tensor:

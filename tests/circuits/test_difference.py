@@ -50,6 +50,25 @@ def test_every_split_of_a_rating_sums_to_the_real_change(rated_net, positions, m
         close(total_of(split), real)
 
 
+def test_the_log_odds_are_split_as_a_mean_over_single_rivals(rated_net, positions):
+    elos, moves = (900, 2100), positions.moves
+    before, after = (rated_net(positions, elo=elo) for elo in elos)
+    real = after.prob(moves).logit() - before.prob(moves).logit()
+    found = ml.explain_rating(rated_net, positions, moves, elos=elos, log_odds=True)
+    for split in (found.total, found.by("head"), found.by("square", half="looks_for")):
+        close(total_of(split), real, 1e-4)
+
+    # Each rival weighs as much as the logarithmic mean of its shares of the rivals' probability.
+    probs = [out.top_moves(None)[0] for out in (before, after)]
+    others = [move for move in probs[0] if move != moves[0]]
+    low, high = (x / x.sum() for x in np.array([[own[m] for m in others] for own in probs]))
+    each = ml.explain_rating(
+        rated_net, positions[[0] * len(others)], moves[0], against=others, elos=elos
+    )
+    mean = np.average(each.by("head").values, 0, (high - low) / np.log(high / low))
+    close(found.by("head").values[0], mean, 1e-4)
+
+
 def test_every_split_of_two_boards_sums_to_the_real_change(net, pair, many):
     found = ml.explain(net, *pair, pair[0].moves)
     for split in every_split(found, net, many):
