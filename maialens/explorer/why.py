@@ -2,7 +2,6 @@
 
 import tempfile
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,58 +15,34 @@ Kind = Literal["piece", "head", "feature"]
 Effects = dict[str, float]
 """By a label such as `e4`, `0.3` for a layer and a head, or a feature's number."""
 
-_N_FEATURES, _N_IN_GRAPH, _N_RIVALS = 24, 6, 6
+_N_FEATURES, _N_IN_GRAPH = 24, 6
 
 
 def effects(network: Network, position: ml.Positions, move: str) -> dict[str, Any]:
     """What each part adds to the move. For a large network these are estimates from gradients."""
     model, metric = network.model, ml.metrics.log_odds(move)
-    log_odds, estimates = _estimates(network, position, move)
-    found: dict[str, Effects] = {}
+    hooks = {} if network.sae is None else {"feature": network.sae}
     if network.is_large:
-        pieces = _cells(ml.gradient_saliency(model, position, metric))
-        (board,) = position.boards
-        needed = {move[:2], *(chess.square_name(king) for king in chess.SquareSet(board.kings))}
-        found = {"piece": {name: x for name, x in pieces.items() if name not in needed}} | estimates
+        hooks |= {"piece": "pieces"} | ({"head": "z"} if network.n_layers else {})
+    estimates = ml.gradient_saliency(model, position, metric, hook=hooks) if hooks else {}
+    found = {kind: _cells(result) for kind, result in estimates.items()}
+    if "feature" in found:
+        found["feature"] = _largest(found["feature"], _N_FEATURES)
+    if network.is_large:
+        kings = map(chess.square_name, chess.SquareSet(position.boards[0].kings))
+        for needed in {move[:2], *kings}:
+            del found["piece"][needed]
     else:
         found["piece"] = _cells(ml.removal_saliency(model, position, metric))
         if network.n_layers:
             without = ml.ablate(model, position, "z", metric=metric, how="zero")
             found["head"] = _cells(without.change(), -1)
-        if features := list(map(int, estimates.get("feature", ()))):
+        if features := list(map(int, found.get("feature", ()))):
             over = {"feature": features}
             without = ml.ablate(model, position, network.sae, over, metric, how="zero")
             found["feature"] = _cells(without.change(), -1)
+    log_odds = metric(model(position)).item()
     return {"log_odds": log_odds, "effects": found, "is_estimate": network.is_large}
-
-
-def _estimates(
-    network: Network, position: ml.Positions, move: str
-) -> tuple[float, dict[str, Effects]]:
-    """The move's log-odds, and activation times gradient for the heads and the main features."""
-    model, metric = network.model, ml.metrics.log_odds(move)
-    heads = [model.point(("z", layer)).name for layer in range(network.n_layers)]
-    features = [] if network.sae is None else [network.features_hook]
-    if not heads + features:
-        return metric(model(position)).item(), {}
-    out, cache = model.run_with_cache(
-        position,
-        heads + features,
-        saes=[network.sae] * len(features),
-        use_error_term=True,
-        incl_bwd=True,
-        metric=metric,
-    )
-    owed = {name: (cache[name] * cache[f"{name}_grad"]).float() for name in heads + features}
-    found: dict[str, Effects] = {}
-    for layer, name in enumerate(heads):
-        by_head = owed[name].sum((0, 1, 3)).tolist()
-        found.setdefault("head", {}).update({f"{layer}.{h}": x for h, x in enumerate(by_head)})
-    for name in features:
-        by_feature = owed[name].flatten(0, -2).sum(0)
-        largest = by_feature.abs().argsort(descending=True)[:_N_FEATURES].tolist()
-        found["feature"] = {str(i): by_feature[i].item() for i in largest if by_feature[i]}
-    return metric(out).item(), found
 
 
 def log_odds_without(
@@ -90,38 +65,14 @@ def log_odds_without(
 
 
 def rating_effects(network: Network, rated: ml.Positions, move: str) -> dict[str, Any]:
-    """Split the change in the move's log-odds between the two rows of `rated`.
-
-    `explain` splits the move's lead over one rival. The change in log-odds is exactly
-    the mean of the changes in its leads over all rivals, if each is weighted by the logarithmic
-    mean of its two shares of the rivals' probability. The least likely rivals are left unsplit.
-    """
-    out = network.model(rated)
-    before, after = out.top_moves(None)
-    rivals = [other for other in before if other != move]
-    shares = np.array([[probs[other] for other in rivals] for probs in (before, after)])
-    low, high = (shares / shares.sum(1, keepdims=True)).clip(min=1e-30)
-    weights = np.divide(high - low, np.log(high / low), out=low.copy(), where=high != low)
-    main = (-weights).argsort()[: 2 if network.is_large else _N_RIVALS]
-    explanation = ml.explain(
-        network.model,
-        rated[[1] * len(main)],
-        rated[[0] * len(main)],
-        move,
-        against=[rivals[i] for i in main],
-    )
-    total = ml.metrics.log_odds(move)(out).diff().item()
-    found: dict[str, Any] = {"probs": [before[move], after[move]], "total": total}
+    """Split the change in the move's log-odds from the first row of `rated` to the second."""
+    explanation = ml.explain(network.model, rated[1], rated[0], move, log_odds=True)
+    found = {"probs": network.model(rated).prob(move).tolist()}
+    found["total"] = explanation.total.mean().item()
     units: tuple[Literal["head", "square"], ...] = ("head", "square")
     for unit in units:
-        split = explanation.by(unit)
-        parts = weights[main] / weights.sum() @ split.values.reshape(len(main), -1)
-        cells = product(*(split.data[axis].to_numpy().tolist() for axis in split.axes))
-        found[unit] = {
-            ".".join(map(str, cell)): x
-            for cell, x in zip(cells, parts.tolist(), strict=True)
-            if not {"other", "biases"} & {*cell}
-        }
+        cells = _cells(explanation.by(unit)).items()
+        found[unit] = {cell: x for cell, x in cells if not {"other", "biases"} & {*cell.split(".")}}
     return found
 
 
@@ -146,8 +97,7 @@ def _sae_features(
     """Without transcoders a graph has no features, so its page shows those of the SAE."""
     model, sae = network.model, network.sae
     written = _cells(ml.logit_attribution(model, position, move, against=rival, by=sae))
-    largest = sorted(written, key=lambda label: -abs(written[label]))[:_N_IN_GRAPH]
-    if not (features := [int(label) for label in largest if written[label]]):
+    if not (features := list(map(int, _largest(written, _N_IN_GRAPH)))):
         return []
     tops = ml.top_positions(model, sae, examples, features, k=4)
     here = ml.top_positions(model, sae, position, features, k=1)
@@ -175,6 +125,12 @@ def _sae_features(
         }
         for feature in features
     ]
+
+
+def _largest(effects: Effects, n: int) -> Effects:
+    """The largest of either sign, and none that is 0."""
+    labels = sorted(effects, key=lambda label: -abs(effects[label]))[:n]
+    return {label: effects[label] for label in labels if effects[label]}
 
 
 def _cells(result: ml.Result, sign: int = 1) -> Effects:

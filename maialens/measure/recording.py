@@ -26,9 +26,9 @@ _BRIEFLY.maxother = 200
 
 
 def recorded(analysis: Callable[P, T]) -> Callable[P, T]:
-    """Make an analysis fill in `about` of the result that it gives, or of those that it holds.
-    It runs under our own settings of torch, and refuses a mapping of networks unless the type of
-    its `model` allows one."""
+    """Make an analysis fill in `about` of the result that it gives, or of those that it holds in
+    fields or in a dict. It runs under our own settings of torch, and refuses a mapping of networks
+    unless the type of its `model` allows one."""
     signature = inspect.signature(analysis)
     kinds = get_args(signature.parameters["model"].annotation)
     takes_networks = any(get_origin(kind) is Mapping for kind in kinds)
@@ -42,7 +42,8 @@ def recorded(analysis: Callable[P, T]) -> Callable[P, T]:
         (bound := signature.bind(*args, **kwargs)).apply_defaults()
         given = dict(bound.arguments)
         about = about_call(analysis.__qualname__, given.pop("model"), given)
-        saes = [value for value in given.values() if isinstance(value, nn.Module)]
+        each = (x.values() if isinstance(x, Mapping) else [x] for x in given.values())
+        saes = [value for values in each for value in values if isinstance(value, nn.Module)]
         names = dict(feature_names(saes[0])) if len(saes) == 1 else {}
 
         def stamped(result: Result) -> Result:
@@ -50,6 +51,8 @@ def recorded(analysis: Callable[P, T]) -> Callable[P, T]:
 
         if isinstance(found, Result):
             return stamped(found)  # type: ignore[return-value]
+        if isinstance(found, dict):
+            return {name: stamped(x) for name, x in found.items()}  # type: ignore[return-value]
         held = {name: stamped(x) for name, x in vars(found).items() if isinstance(x, Result)}
         return replace(found, **held)
 

@@ -2,6 +2,7 @@ import chess
 import numpy as np
 import pytest
 
+import maialens as ml
 from maialens import Positions, edits, gradient_saliency, metrics, removal_saliency, remove_piece
 from tests.helpers import close, random_game
 
@@ -28,6 +29,36 @@ def test_the_gradient_is_the_limit_of_fading_a_piece(model):
     faded = model.run_with_hooks(position, [edits.scale("hook_board", 1 - 1e-6, plane=1)])
     close(result.sel(square="c6").values, (model(position).value - faded.value) * 1e6, 1e-5)
     assert result.mean().dropna("square")["square"].values.tolist() == ["e1", "h1", "c6", "e8"]
+
+
+def test_one_pass_gives_the_slopes_of_fading_heads_features_and_a_direction(mini, positions):
+    sae, metric = ml.load_sae("mini", "cpu"), metrics.log_odds(positions.moves)
+    feature = ml.feature_activations(mini, sae, positions).sum(0).argmax().item()
+    ml.feature_names(sae)[feature] = "the strongest"
+    direction = ml.feature_direction(sae, feature)
+    hooks = {"pieces": "pieces", "heads": "z", "features": sae, "along": direction}
+    passes = []
+    with mini.hooks([("hook_value_hidden", lambda x, hook: passes.append(1))]):
+        found = gradient_saliency(mini, positions, metric, hook=hooks)
+    assert passes == [1]
+
+    def partly_removed(factor):
+        def act(x, hook):
+            return x.lerp(direction.remove(None)(x.clone(), hook), 1 - factor)
+
+        return direction.hook_name, act
+
+    fading = [
+        (found["heads"].sel(layer=0, head=3), lambda x: edits.scale(("z", 0), x, head=3)),
+        (found["features"].sel(feature=feature), lambda x: ml.scale_feature(sae, feature, x)),
+        (found["along"], partly_removed),
+    ]
+    for estimate, faded in fading:
+        low, high = (metric(mini.run_with_hooks(positions, [faded(x)])) for x in (0.99, 1.01))
+        close(estimate.values, (high - low) / 0.02, 5e-3)
+        assert abs(estimate.values).max() > 0.05
+    close(found["pieces"].values, gradient_saliency(mini, positions, metric).values)
+    assert found["features"].names[feature] == "the strongest"
 
 
 @pytest.mark.parametrize("saliency", [removal_saliency, gradient_saliency])

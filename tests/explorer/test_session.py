@@ -116,8 +116,7 @@ def test_estimates_are_the_slopes_and_measurements_are_the_librarys(maia3):
         assert estimate == pytest.approx((high - low) / 0.02, abs=2e-3)
 
 
-def test_the_ratings_parts_sum_to_the_change_in_the_curve(mini, monkeypatch):
-    monkeypatch.setattr(why, "_N_RIVALS", 100)
+def test_the_ratings_parts_sum_to_the_change_in_the_curve(mini):
     rated = position("Rf1")[[0, 0]].with_elo([1000, 2000])
     for move in list(mini(rated).top_moves(2)[0]):
         found = why.rating_effects(Network(mini, None, []), rated, move)

@@ -239,6 +239,9 @@ TABLE = {
     ),
     "removal": Row(lambda s: ml.removal_saliency(s.model, s.clean), "chess"),
     "gradient": Row(lambda s: ml.gradient_saliency(s.model, s.clean), "chess"),
+    "gradient of features": Row(
+        lambda s: ml.gradient_saliency(s.model, s.clean, hook=s.sae), "chess"
+    ),
     "a cached gradient": Row(turned, "chess", is_refused_otherwise=False),
     "attention": Row(lambda s: ml.attention_by_source(s.model, s.clean), "parts"),
     "skill": Row(lambda s: ml.skill_sweep(s.model, s.clean, [0, 10]).prob(), "ratings"),
