@@ -11,17 +11,17 @@ from maialens.explorer.network import Network
 
 
 def features(
-    network: Network, position: ml.Positions, edits: list[ml.Edit], square: str | None = None
-) -> Float[Tensor, " feature"]:
-    """Each feature's value on a square, or its largest anywhere."""
+    network: Network, position: ml.Positions, edits: list[ml.Edit]
+) -> Float[Tensor, "place feature"]:
+    """Each feature's value on each square of the real board, or else its largest, in one row."""
     name = network.features_hook
     _, cache = network.model.run_with_cache(
         position, name, fwd_hooks=edits, saes=[network.sae], use_error_term=True
     )
-    if square is None:
-        return cache[name].flatten(0, -2).amax(0)
-    values = network.model.to_real_board(cache[name], position, network.sae.cfg.metadata.hook_name)
-    return values.flatten(0, -2)[chess.parse_square(square)]
+    values = cache[name].flatten(0, -2).cpu()
+    if network.sae_on_squares:
+        return values[network.model.to_tokens(position).square_order[0].cpu()]
+    return values.amax(0, keepdim=True)
 
 
 def channels(

@@ -8,8 +8,11 @@ from dataclasses import asdict
 from functools import cache
 from typing import Annotated, Any
 
+import chess
 import torch
+from jaxtyping import Float
 from pydantic import Base64Bytes, BaseModel, Field, ValidationError
+from torch import Tensor
 
 import maialens as ml
 from maialens.explorer import activity, reading, rules, why
@@ -238,7 +241,13 @@ class Session:
 
     @_answer
     def why(self, question: Question) -> Answer:
-        return why.effects(*self._explained(question))
+        """With two small networks, `beside` has the effects of the same parts in the other one."""
+        network, position, move = self._explained(question)
+        found, others = why.effects(network, position, move), set(self.networks) - {network}
+        if not others or any(one.is_large for one in self.networks):
+            return found
+        features = found["effects"].get("feature", ()) if self._shares_features else ()
+        return found | {"beside": why.removals(*others, position, move, features)}
 
     @_answer
     def without(self, question: Question) -> Answer:
@@ -273,18 +282,18 @@ class Session:
 
     @_answer
     def activation(self, question: Question) -> Answer:
-        """One feature's unedited value, in each network that has it."""
-        view, feature = question.view, question.feature
+        """One feature's unedited values, by square or as one, in each network that has it."""
+        position, feature = question.view.position(), question.feature
         self._network(question).check_feature(feature)
         values = {
-            i: activity.features(self.networks[i], view.position(), [], view.square)[feature].item()
-            for i in self._with_same_features(view.network)
+            i: activity.features(self.networks[i], position, [])[:, feature].tolist()
+            for i in self._with_same_features(question.view.network)
         }
         return {"values": values}
 
     def _active(self, view: View, square: str | None) -> list[Answer]:
-        """Tables of the strongest features: one for each network, or one for both if they share
-        their features."""
+        """Tables of features: one for each network, or one for both if they share their features.
+        A row's values are all from one square, so that they can be compared."""
         position, tables = view.position(), []
         having = [
             index
@@ -293,12 +302,14 @@ class Session:
         ]
         for group in [having] if self._shares_features else [[index] for index in having]:
             each = [
-                activity.features(self.networks[i], position, self.edits(view, i), square).cpu()
-                for i in group
+                activity.features(self.networks[i], position, self.edits(view, i)) for i in group
             ]
-            values = torch.stack(each, dim=1)
-            rows = [(i, values[i].tolist()) for i in _top(values.amax(1))]
-            tables.append({"networks": group, "rows": rows})
+            values = torch.stack(each, dim=-1)
+            if square:
+                values = values[[chess.parse_square(square)]]
+            strongest, gaps = values.amax(-1), (values[..., -1] - values[..., 0]).abs()
+            rows = {"strongest": _rows(values, strongest), "differing": _rows(values, gaps)}
+            tables.append({"networks": group} | rows)
         return tables
 
     @property
@@ -333,6 +344,18 @@ def _bundled_positions(n: int) -> ml.Positions:
     return ml.Positions.from_file(ml.bundled_games(), max_positions=n, progress=False)
 
 
-def _top(values: torch.Tensor) -> list[int]:
+def _rows(
+    values: Float[Tensor, "place feature network"], scores: Float[Tensor, "place feature"]
+) -> list[Answer]:
+    """The features that score highest, each where it does."""
+    highest, places = scores.max(0)
+    names = chess.SQUARE_NAMES if len(values) > 1 else [None]
+    return [
+        {"feature": i, "square": names[places[i]], "values": values[places[i], i].tolist()}
+        for i in _top(highest)
+    ]
+
+
+def _top(values: Tensor) -> list[int]:
     """The indices of the largest values that are above 0."""
     return [i for i in values.argsort(descending=True)[:N_LISTED].tolist() if values[i] > 0]

@@ -1,6 +1,7 @@
 """Why a network plays a move. Every number but a graph's is a change in the move's log-odds."""
 
 import tempfile
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -33,16 +34,25 @@ def effects(network: Network, position: ml.Positions, move: str) -> dict[str, An
         for needed in {move[:2], *kings}:
             del found["piece"][needed]
     else:
-        found["piece"] = _cells(ml.removal_saliency(model, position, metric))
+        found = removals(network, position, move, found.get("feature", ()))
         if network.n_layers:
             without = ml.ablate(model, position, "z", metric=metric, how="zero")
             found["head"] = _cells(without.change(), -1)
-        if features := list(map(int, found.get("feature", ()))):
-            over = {"feature": features}
-            without = ml.ablate(model, position, network.sae, over, metric, how="zero")
-            found["feature"] = _cells(without.change(), -1)
     log_odds = metric(model(position)).item()
     return {"log_odds": log_odds, "effects": found, "is_estimate": network.is_large}
+
+
+def removals(
+    network: Network, position: ml.Positions, move: str, features: Collection[str]
+) -> dict[str, Effects]:
+    """The measured effects of the parts that two networks can have in common."""
+    model, metric = network.model, ml.metrics.log_odds(move)
+    found = {"piece": _cells(ml.removal_saliency(model, position, metric))}
+    if features:
+        over = {"feature": list(map(int, features))}
+        without = ml.ablate(model, position, network.sae, over, metric, how="zero")
+        found["feature"] = _cells(without.change(), -1)
+    return found
 
 
 def log_odds_without(

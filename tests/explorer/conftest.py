@@ -157,7 +157,7 @@ def drag(tab, origin, target):
 
 
 def signed(value):
-    return f"{value:+.2f}".replace("-", "−")  # noqa: RUF001
+    return "0.00" if abs(value) < 0.005 else f"{value:+.2f}".replace("-", "−")  # noqa: RUF001
 
 
 def expect_moves(tab, *outputs):

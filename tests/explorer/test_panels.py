@@ -1,6 +1,7 @@
 """The explorer's tabs, against the library's own numbers."""
 
 import json
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import chess
@@ -9,6 +10,8 @@ from playwright.sync_api import expect
 
 import maialens as ml
 from maialens import cli
+from maialens_adapters.maia3 import HookedMaia3
+from tests.adapters.test_square_tokens import TINY_MAIA3
 from tests.conftest import small_sae
 from tests.explorer.conftest import (
     GAME,
@@ -88,6 +91,19 @@ def test_a_large_network_estimates_first_and_drops_what_is_no_longer_wanted(
         assert (asked.count("why"), {"without", "curves", "rating"} & set(asked)) == (1, set())
 
 
+def test_many_heads_are_shown_a_layer_at_a_time(open_tab):
+    model = HookedMaia3(replace(TINY_MAIA3, n_layers=40))
+    with serving(model) as server:
+        tab = open_tab(server.url + '#{"tab":"edits"}')
+        tab.get_by_label("Layer").select_option("39")
+        expect(tab.locator("button.head")).to_have_count(model.cfg.n_heads)
+        press(tab, "Switch off head 39.1")
+        edited = ml.steer(model, position(), ml.edits.zero(("z", 39), head=1))
+        expect_moves(tab, model(position()), edited)
+        tab.get_by_label("Layer").select_option("0")
+        expect(tab.locator("#panel")).to_contain_text("Switched off: 39.1.")
+
+
 def test_a_square_shows_the_edited_model_and_the_board_names_the_head(open_tab, maia3):
     sae, black = ml.load_sae("maia3-mini", "cpu"), position("Rf1")
     edit = ml.edits.zero(("z", 0), head=1)
@@ -138,7 +154,7 @@ def test_a_cards_position_loads_with_its_history(open_tab, maia1, real_positions
         button(tab, "Load this position").first.click()
         expect_moves(tab, maia1(top))
         show(tab, "Keep")
-        press(tab, "Copy position with history")
+        press(tab, "Copy position")
         assert (
             ml.Positions.from_fens(clipboard(tab), top.elo, top.opponent_elo).digest == top.digest
         )
@@ -229,8 +245,14 @@ def test_two_networks_stand_side_by_side(open_tab, real_positions, crosscoder):
         expect_moves(tab, *(model(now) for model in models))
 
         press(tab, models[1].name)
-        saliency = ml.removal_saliency(models[1], now).mean().to_series().dropna()
-        expect(tab.locator("#why-pieces td").nth(1)).to_have_text(signed(max(saliency, key=abs)))
+        metric = ml.metrics.log_odds(move := models[1](now).top_move)
+        falls = [ml.removal_saliency(model, now, metric).mean().to_series() for model in models]
+        largest = max(falls, key=lambda own: own.abs().max()).abs().idxmax()
+        expect(tab.locator("#panel h2")).to_have_text(f"Why {now.san(move)[0]}?")
+        expect(tab.locator("#why-pieces tr").nth(1).locator("td")).to_have_text(
+            [largest, *(signed(own[largest]) for own in falls)]
+        )
+        expect(tab.locator("#differing table")).to_have_count(1 if crosscoder else 0)
         show(tab, "Features")
         expect(tab.locator("#active table")).to_have_count(1 if crosscoder else 2)
         row = tab.locator("#active table").last.locator("tr").nth(1)

@@ -4,6 +4,7 @@ import json
 
 import chess
 import pytest
+import torch
 
 import maialens as ml
 from maialens import cli
@@ -12,8 +13,9 @@ from maialens.explorer.network import Network
 from maialens.explorer.session import ANSWERS, Session
 from maialens_adapters.leela import HookedLeela
 from tests.adapters.lc0_networks import random_net, write
+from tests.conftest import small_sae
 from tests.explorer.conftest import GAME, MOVES, in_game, position
-from tests.helpers import shared_file
+from tests.helpers import close, shared_file
 
 KNIGHTS = "4k3/1P6/8/8/8/5N2/R7/1N2K2R w K - 0 30"
 
@@ -129,6 +131,36 @@ def test_a_squares_channels_are_those_of_the_real_board(session, mini):
     values = ml.feature_activations(mini, found["hook"], position("Rf1"), by_place=True)
     strongest = values[0, chess.G2].max(0)
     assert found["channels"][0] == (strongest.indices, pytest.approx(strongest.values.item()))
+
+
+def test_shared_features_are_compared_on_one_real_square(real_positions):
+    models = [ml.load_model(shared_file(f"maia1/maia-{n}.pb.gz"), "cpu") for n in (1100, 1900)]
+    saes = [small_sae(one, real_positions[:20], one.residual_streams[3], False) for one in models]
+    for sae in saes:
+        sae.cfg.metadata.crosscoder = "one"
+    session, black = Session(models, saes), position("Rf1")
+    view = {"moves": ["h1f1"], "ply": 1, "square": "g2", "move": "d7d6"}
+    each = (
+        ml.feature_activations(*x, black, by_place=True) for x in zip(models, saes, strict=True)
+    )
+    values = torch.cat([torch.tensor(own.tolist()) for own in each])
+
+    def answer(kind, **more):
+        return session.answer(kind, {"view": view} | more)
+
+    row = answer("active")["features"][0]["differing"][0]
+    square, feature = divmod((values[0] - values[1]).abs().argmax().item(), values.shape[-1])
+    assert (row["square"], row["feature"]) == (chess.square_name(square), feature)
+    close(row["values"], values[:, square, feature])
+    close(list(answer("activation", feature=feature)["values"].values()), values[..., feature])
+    row = answer("square")["features"][0]["strongest"][0]
+    close(row["values"], values[:, chess.G2, values[:, chess.G2].amax(0).argmax()])
+
+    found, metric = answer("why"), ml.metrics.log_odds("d7d6")
+    label = next(iter(found["effects"]["feature"]))
+    for effects, model, sae in zip((found["effects"], found["beside"]), models, saes, strict=True):
+        without = ml.steer(model, black, ml.scale_feature(sae, int(label), 0))
+        close([effects["feature"][label]], metric(model(black)) - metric(without), 1e-3)
 
 
 def test_the_curves_hold_the_sliders_rating(maia3):

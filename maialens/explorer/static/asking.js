@@ -29,6 +29,14 @@ export const wantSquare = (app) =>
   app.want("square", { view: { ...editedOf(app.view), square: app.view.square } });
 
 /** @param {App} app */
+export const wantActive = (app) =>
+  app.want("active", { view: { ...positionOf(app.view), edits: app.view.edits } });
+
+/** @param {App} app @param {number} feature */
+export const wantActivation = (app, feature) =>
+  app.want("activation", { view: uneditedOf(app.view), feature });
+
+/** @param {App} app */
 export const wantNames = (app, network = app.view.network) =>
   app.want("names", { view: { network }, version: app.state.namesVersion });
 

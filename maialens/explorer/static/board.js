@@ -144,15 +144,20 @@ function arrows(app) {
   const { view } = app;
   const moves = wantMoves(app).last;
   if (!moves || moves.fen !== wantBoard(app).last?.fen) return [];
-  const likely = moves.columns.map(({ probs, network, is_edited }) => {
-    const shown = likeliest(probs).filter(
-      (uci, i) => (i < 3 && probs[uci] > 0.03) || uci === view.move,
-    );
-    const fill = is_edited ? ORANGE : network ? PURPLE : BLUE;
-    return shown.map((uci) =>
-      arrow(uci, view.flipped, { fill, "fill-opacity": moves.columns[1] ? 0.7 : 1 }, probs[uci]),
-    );
-  });
+  // Two columns are compared: this network with its edits and without, or else both networks.
+  const own = moves.columns.filter(({ network }) => network === view.network);
+  const columns = own.length > 1 ? own : moves.columns.filter(({ is_edited }) => !is_edited);
+  const shown = columns.map(({ probs }) =>
+    likeliest(probs).filter((uci, i) => (i < 3 && probs[uci] > 0.03) || uci === view.move),
+  );
+  const likely = columns.map(({ probs, network, is_edited }, i) =>
+    shown[i].map((uci) => {
+      const fill = is_edited ? ORANGE : network ? PURPLE : BLUE;
+      // Each has half of an arrow that they share, since their colours would mix.
+      const side = shown[1 - i]?.includes(uci) ? 2 * i - 1 : 0;
+      return arrow(uci, view.flipped, { fill }, probs[uci], side);
+    }),
+  );
   const played = playedMove(view) ?? "";
   const outline = {
     class: "played",

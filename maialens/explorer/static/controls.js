@@ -1,7 +1,9 @@
 // Small parts that several components use.
 
-import { breakable, button, html, signed } from "../../viz/templates/dom.js";
+import { breakable, button, html, range, signed } from "../../viz/templates/dom.js";
 import { wantNames } from "./asking.js";
+
+const MOST_HEADS = 64;
 
 /** @param {Child[]} text */
 export const hint = (...text) => html("p", { class: "hint" }, text);
@@ -41,6 +43,30 @@ export function select(label, options, value, act) {
   );
 }
 
+/**
+ * A row of heads for each layer or, if they are too many, for one layer that can be picked.
+ * @param {App} app @param {(layer: number, head: number) => Child} draw
+ */
+export function headRows(app, draw) {
+  const { n_layers, n_heads } = app.network;
+  const rowOf = (/** @type {number} */ layer) =>
+    row(range(n_heads).map((head) => draw(layer, head)));
+  if (n_layers * n_heads <= MOST_HEADS) return range(n_layers).map(rowOf);
+  const picked = Math.min(app.state.layer, n_layers - 1);
+  const pick = (/** @type {string} */ layer) => app.set({ layer: Number(layer) });
+  return [
+    row(
+      select(
+        "Layer",
+        range(n_layers).map((i) => [i, `${i}`]),
+        picked,
+        pick,
+      ),
+    ),
+    rowOf(picked),
+  ];
+}
+
 /** A number that can be typed. @param {string} label @param {number} value @param {(value: number) => void} act @param {Attributes} limits */
 export function numberField(label, value, act, limits) {
   const onchange = (/** @type {any} */ { target }) =>
@@ -59,12 +85,26 @@ export function numberField(label, value, act, limits) {
 export const barCell = (kind, share, text) =>
   html("td", { class: `share ${kind}`, style: `--share: ${100 * share}%` }, text);
 
+/** A cell with a signed bar. @param {number} value @param {number} reach @param {Child} text */
+export const effectCell = (value, reach, text = signed(value)) =>
+  barCell(value > 0 ? "orange" : "blue", Math.abs(value) / reach, text);
+
+/**
+ * The heading of a table with a column for each of some networks.
+ * @param {About} about @param {number[]} networks @param {View["edits"]} edits Those that are in its numbers.
+ */
+export function networksRow(about, networks, edits = []) {
+  const heading = (/** @type {number} */ i) =>
+    html("th", {}, networkName(about, i), edits.some(({ network }) => network === i) && ", edited");
+  return html("tr", {}, html("th", {}), networks.map(heading));
+}
+
 /** Rows of a label and a signed bar. @param {string} id @param {[Child, number, Child?][]} rows */
 export function effectsTable(id, rows) {
   const reach = Math.max(...rows.map(([, value]) => Math.abs(value)), 1e-9);
   const cells = rows.map(([label, value, text]) => [
     html("td", {}, label),
-    barCell(value > 0 ? "orange" : "blue", Math.abs(value) / reach, text ?? signed(value)),
+    effectCell(value, reach, text),
   ]);
   return html(
     "table",

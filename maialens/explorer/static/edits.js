@@ -1,16 +1,17 @@
 // The Edits tab.
 
-import { button, html, range } from "../../viz/templates/dom.js";
-import { uneditedOf } from "./asking.js";
-import { checkbox, featureButton, hint, numberField, quietButton, row } from "./controls.js";
+import { SQUARES } from "../../viz/templates/diagram.js";
+import { button, html } from "../../viz/templates/dom.js";
+import { wantActivation } from "./asking.js";
+import { checkbox, featureButton, headRows, hint, numberField, quietButton } from "./controls.js";
 
 /** @param {App} app @param {FeatureEdit} edit */
 function featureSlider(app, edit) {
   const { view } = app;
   const { feature, square, amount, off } = edit;
   const label = `Feature ${feature}${square ? ` on ${square}` : ""}`;
-  const value = app.want("activation", { view: { ...uneditedOf(view), square }, feature }).answer
-    ?.values[view.network];
+  const values = wantActivation(app, feature).answer?.values[view.network];
+  const value = values && (square ? values[SQUARES.indexOf(square)] : Math.max(...values));
   // Far enough down to cancel the feature.
   const reach = Math.ceil(Math.max(app.network.sae?.scale ?? 1, value ?? 0, Math.abs(amount)));
   const change = (/** @type {Partial<FeatureEdit>} */ changes) =>
@@ -51,7 +52,7 @@ function featureSlider(app, edit) {
       }),
     ),
     hint(
-      `Unedited, it is ${value?.toFixed(2) ?? "…"} here. `,
+      `Unedited, it is ${value?.toFixed(2) ?? "…"} ${!square && values?.[1] !== undefined ? "at most" : "here"}. `,
       checkbox("Set it to 0 instead", off, (isOff) => change({ off: isOff })),
     ),
   );
@@ -74,7 +75,10 @@ function headSwitch(app, layer, head) {
 
 /** @param {App} app */
 export function editsPanel(app) {
-  const [{ edits, network }, { n_layers, n_heads, sae }] = [app.view, app.network];
+  const [{ edits, network }, { n_layers, sae }] = [app.view, app.network];
+  const offHeads = edits.flatMap((edit) =>
+    "head" in edit && edit.network === network ? `${edit.layer}.${edit.head}` : [],
+  );
   return [
     html(
       "div",
@@ -95,9 +99,8 @@ export function editsPanel(app) {
       ),
     n_layers > 0 && [
       html("h3", {}, "Switch heads off"),
-      range(n_layers).map((layer) =>
-        row(range(n_heads).map((head) => headSwitch(app, layer, head))),
-      ),
+      headRows(app, (layer, head) => headSwitch(app, layer, head)),
+      offHeads.length > 0 && hint(`Switched off: ${offHeads.join(", ")}.`),
     ],
   ];
 }

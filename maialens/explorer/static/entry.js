@@ -68,7 +68,7 @@ export function entryBox(app) {
     rows: 1,
     value: entry,
     spellcheck: "false",
-    placeholder: "Type or paste moves, FEN, PGN, link",
+    placeholder: "Moves, FEN, PGN or link",
     "aria-label": "Moves, FEN, PGN or link",
     oninput: (event) => app.set({ entry: event.target.value }),
     onpaste(event) {

@@ -1,20 +1,28 @@
 // The Features tab: the active features, the search, and one feature's card.
 
 import { featureCard } from "../../viz/templates/card.js";
-import { isBlacksTurn } from "../../viz/templates/diagram.js";
+import {
+  board,
+  isBlacksTurn,
+  ORANGE,
+  piecesOf,
+  SQUARES,
+  woodOf,
+} from "../../viz/templates/diagram.js";
 import { breakable, button, count, html, range } from "../../viz/templates/dom.js";
 import { evidence, searchFeatures } from "../../viz/templates/search.js";
-import { editedOf, isEdited, uneditedOf, wantNames } from "./asking.js";
+import { isEdited, wantActivation, wantActive, wantBoard, wantNames } from "./asking.js";
 import {
   barCell,
   featureButton,
   hint,
   networkName,
+  networksRow,
   quietButton,
   row,
   whenAnswered,
 } from "./controls.js";
-import { onLine } from "./lines.js";
+import { onLine, STARTING_FEN } from "./lines.js";
 
 const N_FOUND = 40;
 const SEARCHING =
@@ -23,47 +31,52 @@ const SEARCHING =
 /** @param {App} app */
 const wantIndex = (app) => app.want("index", { view: { network: app.view.network } });
 
-/** A table has a column for each network that has its features. @param {App} app @param {FeatureTable[]} tables */
-export function featureTables(app, tables) {
+/** It has a column for each network that has its features. @param {App} app @param {number[]} networks @param {ActiveFeature[]} rows */
+function featureTable(app, networks, rows) {
   const { about, view } = app;
-  const table = (/** @type {FeatureTable} */ { networks, rows }) => {
-    const reach = Math.max(...rows.flatMap(([, values]) => values));
-    const owner = networks.includes(view.network) ? view.network : networks[0];
-    return html(
-      "table",
-      { class: "features" },
-      about.networks.length > 1 &&
+  const reach = Math.max(...rows.flatMap(({ values }) => values));
+  const owner = networks.includes(view.network) ? view.network : networks[0];
+  return html(
+    "table",
+    { class: "features" },
+    about.networks.length > 1 && networksRow(about, networks, view.edits),
+    rows.map(({ feature, square, values }) =>
+      html(
+        "tr",
+        {},
         html(
-          "tr",
+          "td",
           {},
-          html("th", {}),
-          networks.map((i) => html("th", {}, networkName(about, i))),
+          square && html("span", { class: "place" }, square),
+          featureButton(app, feature, owner),
         ),
-      rows.map(([feature, values]) =>
-        html(
-          "tr",
-          {},
-          html("td", {}, featureButton(app, feature, owner)),
-          values.map((x, i) => barCell(networks[i] ? "purple" : "blue", x / reach, x.toFixed(2))),
-        ),
+        values.map((x, i) => barCell(networks[i] ? "purple" : "blue", x / reach, x.toFixed(2))),
       ),
-    );
-  };
-  return [
-    tables.length > 1 &&
-      hint("These SAEs were not trained together, so the same number is another feature in each."),
-    tables.map(table),
-  ];
+    ),
+  );
 }
+
+/** @param {App} app @param {FeatureTable[]} tables */
+export const strongestFeatures = (app, tables) => [
+  tables.length > 1 &&
+    hint("These SAEs were not trained together, so the same number is another feature in each."),
+  tables.map(({ networks, strongest }) => featureTable(app, networks, strongest)),
+];
+
+/** For two networks that share their features. @param {App} app */
+export const differingFeatures = (app) => [
+  html("h3", {}, "The features that differ most"),
+  whenAnswered("differing", wantActive(app), ({ features: [{ networks, differing }] }) =>
+    differing.length ? featureTable(app, networks, differing) : hint("None differs here."),
+  ),
+];
 
 /** @param {App} app */
 function overview(app) {
   const typed = wantNames(app).answer?.typed ?? [];
   return [
     html("h3", {}, "The strongest in this position", isEdited(app) && ", with the edits"),
-    whenAnswered("active", app.want("active", { view: editedOf(app.view) }), ({ features }) =>
-      featureTables(app, features),
-    ),
+    whenAnswered("active", wantActive(app), ({ features }) => strongestFeatures(app, features)),
     html("h3", {}, "Named by you"),
     typed.length
       ? html(
@@ -103,16 +116,22 @@ function searchResults(app, size) {
           ? `${count(found.length)} found, in ${index.searched}. Squares are named from the mover's side.`
           : SEARCHING),
     ),
-    html(
-      "table",
-      { id: "found" },
-      html(
-        "tr",
-        {},
-        ["feature", "concept", "AUC (examples)"].map((title) => html("th", {}, title)),
+    index &&
+      !found.length &&
+      hint(
+        "A concept is found only if it has enough examples there, and some feature detects it. Try fewer words, or more games.",
       ),
-      shown.map(result),
-    ),
+    found.length > 0 &&
+      html(
+        "table",
+        { id: "found" },
+        html(
+          "tr",
+          {},
+          ["feature", "concept", "AUC (examples)"].map((title) => html("th", {}, title)),
+        ),
+        shown.map(result),
+      ),
     shown.length < found.length &&
       button("Show all", () => app.set({ requested: [...app.state.requested, key] })),
   ];
@@ -165,16 +184,36 @@ function steer(app, feature, square) {
   });
 }
 
-/** @param {App} app @param {number} feature */
-function valueHere(app, feature) {
-  const values = Object.entries(
-    app.want("activation", { view: uneditedOf(app.view), feature }).answer?.values ?? {},
-  );
-  const each = values.map(
-    ([network, x]) =>
-      x.toFixed(2) + (values.length > 1 ? ` in ${networkName(app.about, Number(network))}` : ""),
-  );
-  return html("p", { id: "here" }, `In this position, unedited: ${each.join(", and ") || "…"}`);
+/** The position, with a feature's value on each square. @param {App} app @param {number[]} values @param {number} reach */
+function firingBoard(app, values, reach) {
+  const pieces = piecesOf(wantBoard(app).last?.fen ?? STARTING_FEN);
+  return board("100%", app.view.flipped, (i) => ({
+    piece: pieces[i],
+    tip: `${SQUARES[i]}: ${values[i].toFixed(2)}`,
+    fill: `color-mix(in srgb, ${ORANGE} ${(100 * values[i]) / reach}%, color-mix(in srgb, ${woodOf(i)}, white))`,
+  }));
+}
+
+/** A feature in the position on the board, in each network that has it. @param {App} app @param {Answers["activation"]} answer */
+function valuesHere(app, { values }) {
+  const each = Object.entries(values);
+  const reach = Math.max(...Object.values(values).flat(), 1e-9);
+  const figure = (/** @type {[string, number[]]} */ [network, own]) => {
+    const most = Math.max(...own);
+    const where = own.length > 1 && most > 0 ? ` on ${SQUARES[own.indexOf(most)]}` : "";
+    return html(
+      "div",
+      {},
+      html(
+        "p",
+        {},
+        each.length > 1 && html("div", { class: "hint" }, networkName(app.about, Number(network))),
+        most.toFixed(2) + where,
+      ),
+      own.length > 1 && firingBoard(app, own, reach),
+    );
+  };
+  return html("div", { class: "columns" }, each.map(figure));
 }
 
 /** @param {App} app @param {number} feature */
@@ -200,7 +239,14 @@ function onePanel(app, feature) {
         square &&
         button(`Steer on ${square}`, () => steer(app, feature, square)),
     ),
-    valueHere(app, feature),
+    html("h3", {}, "In this position, unedited"),
+    whenAnswered("here", wantActivation(app, feature), (answer) => valuesHere(app, answer)),
+    html(
+      "h3",
+      {},
+      "In other positions",
+      app.about.networks.length > 1 && `, in ${networkName(app.about, network)}`,
+    ),
     index.answer && card.answer
       ? [
           hint(`From ${index.answer.searched}.`),
@@ -233,7 +279,7 @@ export function featuresPanel(app) {
       maxlength: 200,
       oninput,
       "aria-label": "Search features",
-      placeholder: "Name, number or concept: threatened h1",
+      placeholder: "Name, number or concept",
     }),
     search.trim() ? searchResults(app, sae.size) : overview(app),
   ];

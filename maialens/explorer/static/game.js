@@ -27,7 +27,10 @@ function moveButtons(app, line, current, go, first = 0) {
     .slice(first)
     .map(([number, san], i) => {
       const isCurrent = first + i + 1 === current;
-      const label = i && number.includes("...") ? san : number + san;
+      const label = [
+        !(i && number.includes("...")) && html("span", { class: "number" }, number),
+        san,
+      ];
       return quietButton(label, () => go(first + i + 1), {
         "aria-current": isCurrent,
         tabindex: isCurrent ? 0 : -1,
@@ -89,7 +92,17 @@ function strip(app, game, isCostly) {
         isOfNetworks ? "the networks differ" : ["a rating of ", otherElo, " plays otherwise"],
         isWorking ? "… " : ` (${differing.length} of ${plies.length}). `,
         next !== undefined &&
-          quietButton("Next", () => goToGame(app, next), { "aria-label": "Next difference" }),
+          // It is meant to be clicked again and again, so every click counts.
+          html(
+            "button",
+            {
+              type: "button",
+              class: "quiet",
+              onclick: () => goToGame(app, next),
+              "aria-label": "Next difference",
+            },
+            "Next",
+          ),
       ],
     ),
   ];

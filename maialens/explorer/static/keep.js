@@ -7,12 +7,12 @@ import { hint, row } from "./controls.js";
 import { linkTo } from "./links.js";
 
 /** @param {string} id @param {string} title @param {number} rows @param {string} [text] */
-const field = (id, title, rows, text = "") => [
+const field = (id, title, rows, text = "", copied = title) => [
   html(
     "div",
     { class: "row spread" },
     html("h3", {}, title[0].toUpperCase() + title.slice(1)),
-    text && copyButton(`Copy ${title}`, text),
+    text && copyButton(`Copy ${copied}`, text),
   ),
   html(
     "textarea",
@@ -46,7 +46,7 @@ export function keepPanel(app) {
       ", and paste the link into the box under the board.",
     ),
     field("fen", "FEN", 1, board?.fen),
-    field("history", "position with history", 1, board?.with_history),
+    field("history", "position with history", 1, board?.with_history, "position"),
     hint(
       "A FEN has no history, which most networks read. The box under the board and Positions.from_fens take either text.",
     ),

@@ -102,7 +102,10 @@ function moveTable(app, { columns, legal, fen, in_opening }) {
       html(
         "td",
         {},
-        quietButton("Play", () => play(app, uci), { "aria-label": `Play ${legal[uci]}` }),
+        quietButton(columns.length > 2 ? "▸" : "Play", () => play(app, uci), {
+          "aria-label": `Play ${legal[uci]}`,
+          title: "Play it",
+        }),
       ),
     );
   return [

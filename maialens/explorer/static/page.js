@@ -7,7 +7,7 @@ import { hint, networkName, row } from "./controls.js";
 import { ratingCurves } from "./curves.js";
 import { editsPanel } from "./edits.js";
 import { entryBox, notice, openFile } from "./entry.js";
-import { featuresPanel } from "./features.js";
+import { differingFeatures, featuresPanel } from "./features.js";
 import { gamePanel } from "./game.js";
 import { keepPanel } from "./keep.js";
 import { moveList, ratingSliders } from "./moves.js";
@@ -33,7 +33,11 @@ function title({ about }) {
   return html(
     "div",
     {},
-    html("h1", {}, names.join(" and ")),
+    html(
+      "h1",
+      {},
+      names.map((name, i) => [i > 0 && " and ", html("span", {}, name)]),
+    ),
     standIns.length > 0 && hint(`${standIns.join(" and ")} ${verb}, not a released network.`),
   );
 }
@@ -79,6 +83,7 @@ function tabs(app) {
 /** @param {App} app */
 export function page(app) {
   const { draft, isGraphOpen } = app.state;
+  const takesRatings = app.about.networks.some((network) => network.takes_ratings);
   const dropping = {
     ondragover: (/** @type {DragEvent} */ event) => event.preventDefault(),
     ondrop(/** @type {DragEvent} */ event) {
@@ -103,10 +108,16 @@ export function page(app) {
       "section",
       { id: "middle" },
       title(app),
-      app.about.networks.some((network) => network.takes_ratings) && ratingSliders(app),
+      takesRatings && ratingSliders(app),
       draft
         ? hint("Press Done to analyse the new position.")
-        : [moveList(app), !wantMoves(app).error && ratingCurves(app)],
+        : [
+            moveList(app),
+            !wantMoves(app).error && [
+              takesRatings && ratingCurves(app),
+              app.about.shares_features && differingFeatures(app),
+            ],
+          ],
       notice(app),
     ),
     html("section", { id: "right" }, !draft && tabs(app)),

@@ -89,7 +89,7 @@ export function setupPanel(app, draft) {
   return html(
     "div",
     { id: "setup" },
-    html("div", { class: "row pieces" }, [..."KQRBNPkqrbnp", ""].map(swatch)),
+    html("div", { class: "row pieces palette" }, [..."KQRBNP", "", ..."kqrbnp"].map(swatch)),
     html("div", { class: "row castling" }, CASTLINGS.map(castling)),
     row(
       select(

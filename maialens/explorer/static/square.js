@@ -1,12 +1,10 @@
 // The Square tab.
 
 import { corner, ORANGE, SIDE, SQUARES } from "../../viz/templates/diagram.js";
-import { button, html, percent, range, svg } from "../../viz/templates/dom.js";
+import { button, html, percent, svg } from "../../viz/templates/dom.js";
 import { isEdited, wantSquare } from "./asking.js";
-import { effectsTable, hint, row, select, whenAnswered } from "./controls.js";
-import { featureTables } from "./features.js";
-
-const MOST_MAPS = 64;
+import { effectsTable, headRows, hint, whenAnswered } from "./controls.js";
+import { strongestFeatures } from "./features.js";
 
 /** @param {App} app @param {number[]} weights @param {number} layer @param {number} head */
 function attentionMap(app, weights, layer, head) {
@@ -30,27 +28,16 @@ function attentionMap(app, weights, layer, head) {
 }
 
 /** @param {App} app @param {number[][][]} attention */
-function attentionMaps(app, attention) {
-  const [layers, picked] = [
-    range(attention.length),
-    Math.min(app.state.layer, attention.length - 1),
-  ];
-  const isTooMany = attention.flat().length > MOST_MAPS;
-  return [
-    html("h3", {}, "Where each head looks from here"),
-    hint("Pick a head to see it on the board."),
-    isTooMany &&
-      select(
-        "Layer",
-        layers.map((i) => [i, `${i}`]),
-        picked,
-        (layer) => app.set({ layer: Number(layer) }),
-      ),
-    (isTooMany ? [picked] : layers).map((layer) =>
-      row(attention[layer].map((weights, head) => attentionMap(app, weights, layer, head))),
-    ),
-  ];
-}
+const attentionMaps = (app, attention) => [
+  html("h3", {}, "Where each head looks from here"),
+  hint("Pick a head to see it on the board."),
+  // The answer may still be the other network's, which has other heads.
+  headRows(
+    app,
+    (layer, head) =>
+      attention[layer]?.[head] && attentionMap(app, attention[layer][head], layer, head),
+  ),
+];
 
 /** @param {App} app */
 export function squarePanel(app) {
@@ -60,7 +47,7 @@ export function squarePanel(app) {
     whenAnswered("on-square", wantSquare(app), ({ features, hook, channels, attention }) => [
       features && [
         hint("The features that are strongest on this square."),
-        featureTables(app, features),
+        strongestFeatures(app, features),
       ],
       channels && [
         hint(

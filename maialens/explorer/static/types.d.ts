@@ -90,7 +90,7 @@ interface State {
   requested: string[];
   /** Raised when a feature is renamed, so that the names are asked for again. */
   namesVersion: number;
-  /** The layer whose heads the Square tab shows, in a network that has too many to show all. */
+  /** The layer whose heads are shown, in a network that has too many to show all. */
   layer: number;
   isGraphOpen: boolean;
 }
@@ -135,7 +135,10 @@ interface Column {
 
 type PartKind = "piece" | "head" | "feature";
 type Effects = Record<string, number>;
-type FeatureTable = { networks: number[]; rows: [feature: number, values: number[]][] };
+type EffectsByKind = Partial<Record<PartKind, Effects>>;
+/** A feature's value in each of some networks, on one square if it has squares. */
+type ActiveFeature = { feature: number; square: string | null; values: number[] };
+type FeatureTable = { networks: number[]; strongest: ActiveFeature[]; differing: ActiveFeature[] };
 
 /** What each kind of question gives. session.py has a method for each. */
 interface Answers {
@@ -157,7 +160,7 @@ interface Answers {
     plays_like?: { elo: number; kl: number; before: number };
   };
   strip: { plies: { played: number; top: string[] }[] };
-  why: { log_odds: number; effects: Partial<Record<PartKind, Effects>>; is_estimate: boolean };
+  why: { log_odds: number; effects: EffectsByKind; beside?: EffectsByKind; is_estimate: boolean };
   without: { log_odds: number | null };
   rating: { elos: number[]; probs: number[]; total: number; head: Effects; square: Effects };
   graph: { html: string; json: string };
@@ -168,7 +171,8 @@ interface Answers {
     channels?: [number, number][];
   };
   active: { features: FeatureTable[] };
-  activation: { values: Record<string, number> };
+  /** By network: a value for each square, or one for the whole board. */
+  activation: { values: Record<string, number[]> };
 }
 
 type Kind = keyof Answers;

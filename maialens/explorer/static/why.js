@@ -4,9 +4,12 @@ import { SQUARES } from "../../viz/templates/diagram.js";
 import { button, download, html, percent, signed, sum } from "../../viz/templates/dom.js";
 import { explainedMove, isEdited } from "./asking.js";
 import {
+  effectCell,
   effectsTable,
   featureButton,
   hint,
+  networkName,
+  networksRow,
   onRequest,
   quietButton,
   row,
@@ -24,7 +27,7 @@ const largest = (effects, n = N_LISTED) =>
 /** @param {App} app @param {PartKind | "square"} kind @param {string} label */
 function partLabel(app, kind, label) {
   if (kind === "feature") return featureButton(app, Number(label));
-  if (kind === "head") return `head ${label}`;
+  if (kind === "head") return html("span", { class: "whole" }, `head ${label}`);
   return SQUARES.includes(label)
     ? quietButton(label, () => app.look({ square: label, tab: "square" }))
     : label;
@@ -82,28 +85,70 @@ function checkedTable(app, question, why, kind) {
   ];
 }
 
+/**
+ * The parts that matter most in either of two networks, with their effects in both.
+ * @param {App} app @param {PartKind} kind @param {Effects} own @param {Effects} other
+ */
+function pairedTable(app, kind, own, other) {
+  const both = app.view.network ? [other, own] : [own, other];
+  const size = (/** @type {string} */ label) => Math.max(...both.map((x) => Math.abs(x[label])));
+  const labels = Object.keys(own)
+    .sort((a, b) => size(b) - size(a))
+    .slice(0, N_LISTED);
+  const partRow = (/** @type {string} */ label) =>
+    html(
+      "tr",
+      {},
+      html("td", {}, partLabel(app, kind, label)),
+      both.map((x) => effectCell(x[label], size(labels[0]))),
+    );
+  return html(
+    "table",
+    { id: `why-${kind}s`, class: "effects" },
+    networksRow(app.about, [0, 1]),
+    labels.map(partRow),
+  );
+}
+
 /** @param {App} app @param {Question} question */
 function parts(app, question) {
   const asked = app.want("why", question);
   return whenAnswered("parts", asked, (why) => {
     const column = (/** @type {PartKind} */ kind, /** @type {string} */ title) => {
-      const effects = why.effects[kind];
+      const [effects, beside] = [why.effects[kind], why.beside?.[kind]];
       if (!effects) return null;
       const table =
         why.is_estimate && asked.answer
           ? checkedTable(app, question, why, kind)
-          : effectsTable(
-              `why-${kind}s`,
-              largest(effects).map(([label, x]) => [partLabel(app, kind, label), x]),
-            );
-      return html("div", {}, html("h3", {}, title), table);
+          : beside
+            ? pairedTable(app, kind, effects, beside)
+            : effectsTable(
+                `why-${kind}s`,
+                largest(effects).map(([label, x]) => [partLabel(app, kind, label), x]),
+              );
+      return html(
+        "div",
+        {},
+        html(
+          "h3",
+          {},
+          title,
+          why.beside && !beside && ` of ${networkName(app.about, app.view.network)}`,
+        ),
+        table,
+      );
     };
     return [
       why.is_estimate &&
         hint(
           "In a network this large, ≈ marks an estimate from gradients, which can be far off. Bold numbers are measured. Click an estimate to measure it.",
         ),
-      html("div", { class: "columns" }, column("piece", "Pieces"), column("head", "Heads")),
+      html(
+        "div",
+        { class: why.beside ? null : "columns" },
+        column("piece", "Pieces"),
+        column("head", "Heads"),
+      ),
       column("feature", "Features"),
     ];
   });
@@ -142,7 +187,8 @@ export function whyPanel(app) {
       app.network.n_layers > 0 && button("Open its graph", () => app.set({ isGraphOpen: true })),
     ),
     hint(
-      "What each part adds to the move's log-odds, found by removing it. Orange speaks for the move, and blue against. A head is named layer.head.",
+      "What each part adds to the move's log-odds, found by removing it. Orange speaks for the move, and blue against.",
+      app.network.n_layers > 0 && " A head is named layer.head.",
     ),
     isEdited(app) &&
       html(

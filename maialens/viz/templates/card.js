@@ -121,11 +121,13 @@ export function featureCard(feature, counts, action, concept = feature.concepts[
         "Where it is active.",
         bars(feature.histogram, "activation", "positions", [0, feature.top[0][2].toPrecision(3)]),
       ),
-      section(
-        "Mean by level",
-        "The same boards at each rating.",
-        bars(feature.by_level, "rating", "mean activation", ["below 1100", "2000 and up"]),
-      ),
+      // A network that takes no rating has one mean.
+      feature.by_level.length > 1 &&
+        section(
+          "Mean by level",
+          "The same boards at each rating.",
+          bars(feature.by_level, "rating", "mean activation", ["below 1100", "2000 and up"]),
+        ),
       correlatedPieces(feature),
     ),
     section("Across its range", "From strong to weak.", boards(figures.slice(feature.top.length))),

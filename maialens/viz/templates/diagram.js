@@ -70,14 +70,18 @@ export function board(size, flipped, look, letters = 20) {
   return svg("svg", { width: size, height: size, viewBox, role: "img" }, edges, squares);
 }
 
-/** @param {string} uci @param {boolean} flipped @param {Attributes} paint */
-export function arrow(uci, flipped, paint, strength = 0.5) {
+/**
+ * An arrow or, with a `side` of -1 or 1, its left or right half.
+ * @param {string} uci @param {boolean} flipped @param {Attributes} paint
+ */
+export function arrow(uci, flipped, paint, strength = 0.5, side = 0) {
   const [[x0, y0], [x1, y1]] = [0, 2].map((at) => centre(uci.slice(at, at + 2), flipped));
   const tip = Math.hypot(x1 - x0, y1 - y0) - 3;
   const [half, neck] = [1.2 + 5.5 * strength, tip - 17];
   const head = 5 + 2 * half;
+  const [left, right] = [side > 0 ? 0 : -1, side < 0 ? 0 : 1];
   return svg("path", {
-    d: `M10 ${-half} H${neck} V${-head} L${tip} 0 L${neck} ${head} V${half} H10z`,
+    d: `M10 ${left * half} H${neck} V${left * head} L${tip} 0 L${neck} ${right * head} V${right * half} H10z`,
     transform: `translate(${x0} ${y0}) rotate(${(Math.atan2(y1 - y0, x1 - x0) * 180) / Math.PI})`,
     opacity: 0.5 + 0.5 * strength,
     "data-move": uci,

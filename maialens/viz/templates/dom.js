@@ -134,7 +134,8 @@ export function download(name, content) {
 export const percent = (x, digits = 0) => `${(100 * x).toFixed(digits)}%`;
 
 /** @param {number} x */
-export const signed = (x) => `${x < 0 ? "−" : "+"}${Math.abs(x).toFixed(2)}`;
+export const signed = (x) =>
+  Math.abs(x) < 0.005 ? "0.00" : `${x < 0 ? "−" : "+"}${Math.abs(x).toFixed(2)}`;
 
 /** @param {number} x */
 export const signedPercent = (x, digits = 0) =>
