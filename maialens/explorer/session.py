@@ -243,11 +243,14 @@ class Session:
     def why(self, question: Question) -> Answer:
         """With two small networks, `beside` has the effects of the same parts in the other one."""
         network, position, move = self._explained(question)
-        found, others = why.effects(network, position, move), set(self.networks) - {network}
-        if not others or any(one.is_large for one in self.networks):
+        found, other = (
+            why.effects(network, position, move),
+            self.networks[question.view.network - 1],
+        )
+        if other is network or network.is_large or other.is_large:
             return found
         features = found["effects"].get("feature", ()) if self._shares_features else ()
-        return found | {"beside": why.removals(*others, position, move, features)}
+        return found | {"beside": why.removals(other, position, move, features)}
 
     @_answer
     def without(self, question: Question) -> Answer:
