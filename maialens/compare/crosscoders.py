@@ -53,12 +53,12 @@ class Differences:
             key: The network.
 
         Returns:
-            The features that it detects better than every other network by more than 0.5, at the
-            low end of the 95% interval.
+            The features for which its `detected` is above 0.5, and above every other network's by
+            more than 0.5, both at the low end of the 95% interval.
         """
         own, keys = self.detected.sel(network=key), self.detected.data["network"].values
         leads = [own - self.detected.sel(network=other) for other in keys if other != key]
-        lowest = np.min([lead.interval()[0] for lead in leads], axis=0)
+        lowest = np.min([lead.interval()[0] for lead in (own, *leads)], axis=0)
         return own.data["feature"].values[lowest > _LEAD_OF_AN_OWN_FEATURE].tolist()
 
     def to_frame(self) -> pd.DataFrame:

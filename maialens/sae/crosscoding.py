@@ -35,7 +35,7 @@ Key = int | str
 Vectors = Float[Tensor, "row _width"]
 Features = Float[Tensor, "row feature"]
 
-_N_IN_SAMPLE = 16_384
+_N_IN_SAMPLE, _N_TO_RANK = 16_384, 4096
 _JOINT_STEPS_FOR_EACH_OWN = 4
 _WEIGHT_OF_FEATURES = 2.0
 """How much an error in the features counts, against one as large in the reconstruction."""
@@ -105,10 +105,11 @@ class _OwnEncoder:
         self.whitening = (axes * (variances + _RIDGE).rsqrt()).to(centred)
         white = centred @ self.whitening
         self.weight = white.T @ sample / len(sample) @ joint.W_enc * lengths
-        # Each feature starts with the right mean where it is active.
-        is_active = shared > 0
-        shortfall = (shared - white @ self.weight).where(is_active, 0)
-        self.bias = shortfall.sum(0) / is_active.sum(0).clamp(min=1)
+        # Each feature starts out active about as often as the shared one is. A dense start gives
+        # huge first gradients, after which Adam's steps stay too small.
+        ranked = (white[:_N_TO_RANK] @ self.weight).sort(dim=0, descending=True).values
+        n_active = shared[:_N_TO_RANK].count_nonzero(0).clamp(max=len(ranked) - 1)
+        self.bias = -ranked.gather(0, n_active[None])[0]
 
     def loss(self, batch: Vectors, shared: Features, is_active: Tensor) -> Float[Tensor, ""]:
         own = batch[:, self.columns]

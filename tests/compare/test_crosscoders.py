@@ -8,6 +8,7 @@ from sklearn.metrics import r2_score
 
 import maialens as ml
 from maialens.sae.crosscoding import joint_features
+from tests.helpers import shared_file
 
 SMALL = ml.SAETraining("topk", width=24, k=3, steps=240, batch_size=128, lr=2e-2)
 TINY = ml.SAETraining("topk", width=8, k=2, steps=4, batch_size=16)
@@ -160,3 +161,18 @@ def test_what_would_give_a_wrong_comparison_is_refused(mini, games, by_rating):
     ):
         with pytest.raises(ValueError, match=message):
             ml.train_crosscoder(given, TINY)
+
+
+def test_own_encoders_do_about_as_well_as_the_joint_one_on_released_networks(real_positions):
+    hook, positions = "cnn.blocks.4.hook_resid_post", real_positions[::11]
+    networks = {n: ml.load_model(shared_file(f"maia1/maia-{n}.pb.gz")) for n in (1100, 1500, 1900)}
+    found = {n: ml.collect(networks[n], positions, hook, pooled=False)[hook] for n in networks}
+    cfg = ml.SAETraining("topk", width=96, k=8, steps=300, batch_size=256, lr=1e-2)
+    crosscoder = ml.train_crosscoder(found, cfg)
+    vectors = {n: found[n].load().flatten(0, -2) for n in networks}
+    joined = torch.cat([vectors[n] / crosscoder[n].cfg.metadata.spread for n in networks], dim=1)
+    jointly = r2_score(joined, crosscoder.joint(joined), multioutput="variance_weighted")
+    for n, sae in crosscoder.items():
+        alone = r2_score(vectors[n], sae(vectors[n]), multioutput="variance_weighted")
+        assert alone > jointly - 0.07
+    assert crosscoder.recovery.median().min() > 0.5
