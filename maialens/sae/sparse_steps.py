@@ -20,9 +20,9 @@ from sae_lens.saes.jumprelu_sae import JumpReLU, Step
 from sae_lens.saes.sae import TrainStepInput, TrainStepOutput
 from torch import Tensor
 
-FEWEST_WEIGHTS = 2**21
-MOST_ENTRIES = 0.1
-"""The share of all pairs beyond which dense products are faster."""
+MOST_ENTRIES = {2**21: 0.1, 2**18: 0.03}
+"""From so many weights in the encoder up: the share of all pairs beyond which dense products are
+faster."""
 _N_TO_ESTIMATE, _BLOCK = 16, 32
 
 Values = Float[Tensor, " entry"]
@@ -91,14 +91,15 @@ class _SparseStep:
 
         @torch.no_grad()
         def encoded(samples: Tensor) -> tuple[Dense, Entries]:
-            before = torch.addmm(self.b_enc, samples + shift, self.W_enc)
+            before = ((samples + shift) @ self.W_enc).add_(self.b_enc)
             return before, self.entries(before, step_input)
 
-        def is_sparse() -> bool:
+        def is_sparse(share: float) -> bool:
             before, entries = encoded(x[:_N_TO_ESTIMATE])
-            return len(entries.rows) <= MOST_ENTRIES * before.numel()
+            return len(entries.rows) <= share * before.numel()
 
-        if not (x.is_cpu and self.W_enc.numel() >= FEWEST_WEIGHTS and is_sparse()):
+        shares = [share for size, share in MOST_ENTRIES.items() if self.W_enc.numel() >= size]
+        if not (x.is_cpu and shares and is_sparse(max(shares))):
             return super().training_forward_pass(step_input)  # type: ignore[misc]
         known, at = encoded(x)
         sources = at._replace(rows=at.rows % len(x))

@@ -34,6 +34,7 @@ from maialens.sae.activations import Activations
 from maialens.sae.architectures import untrained_sae
 from maialens.sae.config import TOPK_FAMILY, SAETraining, canonical
 from maialens.sae.features import position_features
+from maialens.sae.products import FastProducts
 from maialens.sae.saved import load_sae, save_sae
 from maialens.sae.sparsity import Controller, set_l0
 from maialens.sae.transcoders import finished
@@ -143,7 +144,7 @@ class TrainingRun:
         if self._controller:
             (scheduler,) = self._trainer.coefficient_schedulers.values()
             scheduler.current_value = self._controller.penalty
-        with torch.enable_grad():
+        with torch.enable_grad(), FastProducts():
             self._trainer.maybe_reset_sparsity()
             done = self._trainer.step(scaled)
         self._losses.append(done.loss.detach())
@@ -170,7 +171,9 @@ class TrainingRun:
             set_l0(exported, self._data.sample, self.cfg.target_l0 or self.cfg.sparsity)
         given, labels = self._data.validation, self._data.labels
         if given and labels is not None:
-            check["cc_auc"] = cc_auc(position_features(exported, given.load()), labels)
+            with FastProducts():
+                features = position_features(exported, given.load())
+            check["cc_auc"] = cc_auc(features, labels)
         elif given:
             check["validation_loss"] = self._loss_on(given, exported)
         self._history.append(check)

@@ -5,8 +5,10 @@ import torch
 from sae_lens.saes.sae import TrainStepInput
 
 from maialens import SAETraining, train_sae
+from maialens.hooks import kernels
 from maialens.sae import sparse_steps
 from maialens.sae.architectures import untrained_sae
+from maialens.sae.products import FastProducts
 from tests.helpers import close
 from tests.sae.test_training import planted
 
@@ -15,8 +17,7 @@ KINDS += [(name, 6, skip) for name in ("topk", "jumprelu") for skip in (False, T
 
 
 def always_sparse(monkeypatch):
-    monkeypatch.setattr(sparse_steps, "FEWEST_WEIGHTS", 0)
-    monkeypatch.setattr(sparse_steps, "MOST_ENTRIES", 2)
+    monkeypatch.setattr(sparse_steps, "MOST_ENTRIES", {0: 2})
     monkeypatch.setattr(sparse_steps, "_BLOCK", 5)
 
 
@@ -47,6 +48,25 @@ def test_the_loss_and_gradients_are_sae_lenss(architecture, d_out, skip, n_dead,
     for ours, theirs in zip(found, expected, strict=True):
         assert theirs.any()
         close(ours, theirs)
+
+
+@pytest.mark.parametrize("architecture", ["paper", "gated", "batchtopk", "jumprelu"])
+def test_fast_products_give_sae_lenss_loss_and_gradients(architecture, monkeypatch):
+    torch.manual_seed(0)
+    sae = untrained_sae(SAETraining(architecture, 250), 100, {})
+    given = TrainStepInput(torch.randn(90, 100), {"l1": 0.3, "l0": 0.7}, None, 0, False)
+
+    def step():
+        loss = sae.training_forward_pass(given).loss
+        return loss, *torch.autograd.grad(loss, list(sae.parameters()), materialize_grads=True)
+
+    expected, calls, linear = step(), [], kernels.linear
+    monkeypatch.setattr(kernels, "linear", lambda *args: calls.append(args) or linear(*args))
+    with FastProducts():
+        found = step()
+    assert len(calls) >= 5
+    for ours, theirs in zip(found, expected, strict=True):
+        close(ours, theirs, 1e-3)
 
 
 @pytest.mark.parametrize("architecture", ["paper", "topk", "jumprelu"])
