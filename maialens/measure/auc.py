@@ -25,7 +25,7 @@ from maialens.plumbing.columns import require_row_order
 MIN_EXAMPLES = 10
 """With fewer positives or negatives than this, the best of many features is mostly luck."""
 
-_VALUES_AT_ONCE = 2**20
+_VALUES_AT_ONCE, _LONG_SERIES = 2**20, 1000
 
 
 def has_enough(
@@ -188,6 +188,21 @@ def _contributions(
 def centred_ranks(values: Real[np.ndarray, "series row"]) -> Float[np.ndarray, "series row"]:
     """Each value's rank within its series, less the mean rank."""
     values = np.ascontiguousarray(values)
+    n_rows = values.shape[1]
+    is_sparse = n_rows >= _LONG_SERIES and 2 * np.count_nonzero(values) < values.size
+    if not (is_sparse and values.min() >= 0):
+        return _ranks_by_sorting(values)
+    # An SAE's features are mostly 0. Those share the lowest ranks, so only the others are sorted.
+    ranks = np.empty(values.shape)
+    for own, series in zip(ranks, values, strict=True):
+        (active,) = (series > 0).nonzero()
+        own[:] = -len(active) / 2
+        if len(active):
+            own[active] = _ranks_by_sorting(series[None, active])[0] + (n_rows - len(active)) / 2
+    return ranks
+
+
+def _ranks_by_sorting(values: Real[np.ndarray, "series row"]) -> Float[np.ndarray, "series row"]:
     order = values.argsort()
     ordered = np.take_along_axis(values, order, axis=1)
     starts_tie = np.ones(values.shape, dtype=bool)

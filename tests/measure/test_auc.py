@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score
 
 from maialens import Result, auc_result, best_features, cc_auc, roc_auc
@@ -20,6 +21,13 @@ def test_equal_to_scikit_learn_with_ties_and_dead_features(seed, monkeypatch):
     assert auc.auc_contributions(features[:, 0], labels[:, 0]).mean() == pytest.approx(
         expected[0][0]
     )
+
+
+@pytest.mark.parametrize("lowest", [0, -1])
+def test_the_ranks_of_sparse_features_are_scipys(lowest):
+    values = np.random.default_rng(0).normal(-1, size=(5, 1200)).round(1).clip(min=0)
+    values[0], values[1], values[2, 7] = 0, values[1] + 1, lowest
+    assert (auc.centred_ranks(values) == rankdata(values, axis=1) - 600.5).all()
 
 
 def test_a_rare_concept_is_neither_scored_nor_averaged_in():
