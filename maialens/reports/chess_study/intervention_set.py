@@ -17,7 +17,15 @@ import chess
 import numpy as np
 from jaxtyping import Bool, Int
 
-from maialens import ChessModel, Evaluation, Positions, concepts, label_concepts, skill_sweep
+from maialens import (
+    LEVEL_ELOS,
+    ChessModel,
+    Evaluation,
+    Positions,
+    concepts,
+    label_concepts,
+    skill_sweep,
+)
 from maialens.reports import Numbers
 
 _MY_PIECES = concepts.PIECE_CONCEPTS[: 6 * 64]
@@ -113,8 +121,24 @@ def candidates(model: ChessModel, positions: Positions) -> Positions:
     Returns:
         Those in which the top move at level 10 resolves a threat that the one at level 0 does not.
     """
-    weak, strong = (_resolved(positions, moves) for moves in top_moves(model, positions, (0, 10)).T)
-    return positions[(strong & ~weak).any(1)]
+    flags = (_is_candidate(model, part) for part in positions.batches(_AT_ONCE))
+    return positions[np.concatenate([np.zeros(0, dtype=bool), *flags])]
+
+
+def _is_candidate(model: ChessModel, positions: Positions) -> Bool[np.ndarray, " position"]:
+    start = model.board_point.name
+    unrated = model(positions, stop_at=start)
+
+    def resolved(rows: Bool[np.ndarray, " position"], elo: int) -> Bool[np.ndarray, "row 64"]:
+        output = model(positions[rows].with_elo(elo), start_at=start, activation=unrated[rows])
+        return _resolved(positions[rows], output.top_index.cpu().numpy())
+
+    standing = label_concepts(positions, concepts.THREATENED_CONCEPTS)
+    standing &= ~resolved(np.ones(len(positions), dtype=bool), LEVEL_ELOS[0])
+    # In half of the positions, level 0 leaves no threat for level 10 to resolve.
+    if (rows := standing.any(1)).any():
+        standing[rows] &= resolved(rows, LEVEL_ELOS[-1])
+    return standing.any(1)
 
 
 def top_moves(
