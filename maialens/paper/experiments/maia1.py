@@ -9,13 +9,14 @@ from maialens.reports import Numbers
 def run(study: Study) -> Numbers:
     """Returns the shares, with each network in the place of one rating level."""
     networks = {
-        level: ml.load_model(str(path), study.model.device) for level, path in study.maia1.items()
+        ml.LEVEL_ELOS[level]: ml.load_model(str(path), study.model.device)
+        for level, path in study.maia1.items()
     }
-    (positions, evaluations), parts = study.evaluated, []
-    for part, known in in_parts(positions, evaluations):
-        batch = networks[1].to_tokens(part)
-        sweep = ml.SkillSweep({level: network(batch) for level, network in networks.items()})
-        parts.append(kinds(sweep, known))
+    positions, evaluations = study.evaluated
+    parts = [
+        kinds(ml.skill_sweep(networks, part), known)
+        for part, known in in_parts(positions, evaluations)
+    ]
     return {"shares": shares(parts, positions)}
 
 
