@@ -4,7 +4,7 @@ Patching, ablation and steering are all sweeps. The outer loop is over chunks of
 the inner one over the grid's cells, so memory grows with neither.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -16,7 +16,7 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor
 
-from maialens.analysis.ratings import at_elo, rated_batch, rating_axis
+from maialens.analysis.ratings import Rated, at_elo, rated_batch, rating_axis, ratings_of
 from maialens.hooks.call import Call
 from maialens.hooks.contract import Batch, Inputs
 from maialens.hooks.edits import Each, Edit, Edits, as_list
@@ -39,7 +39,7 @@ _BYTES_OF_EDITS_AT_ONCE = 2**27
 
 @recorded
 def sweep(
-    model: Model,
+    model: Rated,
     positions: Inputs,
     edit: Callable[..., Edits],
     over: Axes,
@@ -54,7 +54,8 @@ def sweep(
     Whatever comes before an edit runs only once for the whole grid.
 
     Args:
-        model: The model.
+        model: The model, or a mapping from ratings to networks, which repeats the grid on each.
+            `edit` then also gets `elo`, to make the edit for that network.
         positions: The positions to run.
         edit: A function that takes one label of each axis, by name, and returns an edit or
             several. It is called once for each cell.
@@ -77,6 +78,8 @@ def sweep(
     (('head', 'factor'), 0.0)
     """
     metric, axes = as_metric(metric), {axis: list(labels) for axis, labels in over.items()}
+    if isinstance(model, Mapping):
+        return _of_networks(model, positions, edit, axes, metric, levels, elos, cluster)
     axis, ratings = ("", {}) if levels is None and elos is None else rating_axis(levels, elos)
     if empty := [name for name, labels in axes.items() if not labels]:
         raise ValueError(f"The axis {empty[0]!r} is empty: there is nothing to run.")
@@ -116,6 +119,29 @@ def sweep(
     scores = parts[0] | {"values": torch.cat([part["values"] for part in parts], dim=-1)}
     grid = ({axis: list(ratings)} if ratings else {}) | axes
     return as_result(scores, batch, metric, grid, "board" if all(on_real_board) else None)
+
+
+def _of_networks(
+    networks: Mapping[int, Model],
+    positions: Inputs,
+    edit: Callable[..., Edits],
+    over: Axes,
+    metric: Metric,
+    levels: Iterable[int] | None,
+    elos: Iterable[int] | None,
+    cluster: Cluster | None,
+) -> Result:
+    axis, ratings = ratings_of(networks, levels, elos)
+    if metric.narrow and any(moves is None for moves in metric.moves):
+        # A curve over ratings is about one move.
+        top = networks[highest := max(ratings.values())](positions, elo=highest).top_index
+        metric = metric.narrow(lambda moves: top if moves is None else moves)
+
+    def at(elo: int) -> Result:
+        batch = networks[elo].to_tokens(positions, elo)
+        return sweep(networks[elo], batch, partial(edit, elo=elo), over, metric, cluster=cluster)
+
+    return Result.stack(axis, {label: at(elo) for label, elo in ratings.items()})
 
 
 def tabulate(

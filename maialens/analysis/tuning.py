@@ -220,11 +220,17 @@ def _trainable(edit: Edit, model: HookedModel[Any, Any]) -> tuple[Edit, list[Ten
             "This edit has Each(...) in it, so it suits these positions alone. Train one that is "
             "the same in every position."
         )
-    if not edit.args:
+    args = [arg if isinstance(arg, Tensor) else torch.tensor(np.array(arg)) for arg in edit.args]
+    # An array of flags or of indices says where to act. A single whole number is an amount.
+    weights = {
+        place: x.detach().to(model.device, model.dtype, copy=True)
+        for place, x in enumerate(args)
+        if x.is_floating_point() or not x.ndim
+    }
+    if not weights:
         raise ValueError("This edit has no numbers to train. Give it some in `args`.")
-    numbers = (arg if isinstance(arg, Tensor) else torch.tensor(np.array(arg)) for arg in edit.args)
-    weights = [x.detach().to(model.device, model.dtype, copy=True) for x in numbers]
-    return replace(edit, args=tuple(weights)), weights
+    own = tuple(weights.get(place, arg) for place, arg in enumerate(edit.args))
+    return replace(edit, args=own), list(weights.values())
 
 
 @with_gradients()
