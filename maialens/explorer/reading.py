@@ -56,7 +56,7 @@ def _title(position: ml.Positions) -> str:
         return ""
     players = " - ".join(str(tags[tag]) for tag in ("White", "Black") if tag in tags)
     result = tags.get("Result", "*")
-    return ", ".join(str(part) for part in (players, result) if part not in ("", "*"))
+    return players if result in ("", "*") else f"{players or 'Game'}, {result}"
 
 
 def read_text(text: str, board: chess.Board) -> Found:
