@@ -144,9 +144,8 @@ SWEEPS = {
 }
 
 
-@pytest.mark.parametrize("name", SWEEPS)
-def test_a_sweep_is_the_same_on_a_cluster(cluster, model, many, sae, name, monkeypatch):
-    model.batch_size, sent, send = 4, [], cluster.map
+def note_jobs(cluster, sent, monkeypatch):
+    send = cluster.map
 
     def noting(_, work, *job):
         def on_a_worker(*piece):
@@ -158,12 +157,28 @@ def test_a_sweep_is_the_same_on_a_cluster(cluster, model, many, sae, name, monke
         return send(on_a_worker, *job)
 
     monkeypatch.setattr(ml.Cluster, "map", noting)
+
+
+@pytest.mark.parametrize("name", SWEEPS)
+def test_a_sweep_is_the_same_on_a_cluster(cluster, model, many, sae, name, monkeypatch):
+    model.batch_size, sent = 4, []
+    note_jobs(cluster, sent, monkeypatch)
     with model.hooks([ml.edits.scale("embed", 0.5)]):
         alone = SWEEPS[name](model, many[:700:14], sae)
         spread = SWEEPS[name](model, many[:700:14], sae, cluster=cluster)
     assert len(sent) == 1
     assert spread.data.coords.equals(alone.data.coords)
     close(spread.values, alone.values)
+
+
+def test_a_circuit_is_the_same_on_a_cluster(cluster, model, many, monkeypatch):
+    model.batch_size, pair, sent = 4, (many[:700:40], many[:700:40].with_elo(1000)), []
+    note_jobs(cluster, sent, monkeypatch)
+    graphs = [ml.find_circuit(model, *pair, cluster=on) for on in (None, cluster)]
+    close(*(graph.nodes.weight for graph in graphs))
+    curves = (graphs[0].faithfulness(model, *pair, sizes=[9], cluster=on) for on in (None, cluster))
+    close(*(curve.values for curve in curves))
+    assert len(sent) == 2
 
 
 def test_a_sweep_refuses_a_cluster_for_a_plain_function(cluster, model, positions):

@@ -45,6 +45,7 @@ TARGETS = {
     "maia1_patching": 2,
     "maia3_forward": 2,
     "maia3_ablation": 3,
+    "edges": 2,
 }
 
 

@@ -40,6 +40,13 @@ def other(positions):
     return positions.with_elo(1000) if isinstance(positions, ml.Positions) else positions
 
 
+def differing(positions):
+    """What differs from the positions in every model."""
+    if isinstance(positions, ml.Positions):
+        return positions.without_history().with_elo(1000)
+    return type(positions).random(len(positions), seed=1).prefix(positions.n_inputs)
+
+
 def collected(model, positions):
     return ml.collect(model, positions, last(model), pooled=isinstance(model, ml.ChessModel))
 
@@ -74,6 +81,7 @@ CALLS = {
     "path_patch": lambda m, p, sae: ml.path_patch(m, p, other(p)),
     "attribution_patch": lambda m, p, sae: ml.attribution_patch(m, p, other(p)),
     "attribution_patch, CNN": lambda m, p, sae: ml.attribution_patch(m, p, other(p), "cnn"),
+    "find_circuit": lambda m, p, sae: ml.find_circuit(m, p, differing(p)),
     "scorecard": lambda m, p, sae: ml.scorecard(m, sae, p),
     "logit_lens": lambda m, p, sae: ml.logit_lens(m, p),
     "logit_attribution": lambda m, p, sae: ml.logit_attribution(m, p, by="head"),

@@ -23,6 +23,7 @@ import maialens as ml
 from examples.mini.targets import aux_targets
 from maialens.board.encoding import planes
 from maialens.plumbing.text_files import read_lines
+from tests.benchmarks.circuit_jobs import CircuitJobs
 from tests.benchmarks.maia1_jobs import Maia1Jobs
 from tests.benchmarks.maia3_jobs import Maia3Jobs
 from tests.benchmarks.timing import Job, same_moves
@@ -33,7 +34,7 @@ from tests.naive import CONCEPTS, from_the_mover
 STRENGTHS = (0.1, 0.2, 0.5, 1, 2, 5, 10)
 
 
-class Jobs(Maia1Jobs, Maia3Jobs, TrainingJobs):
+class Jobs(CircuitJobs, Maia1Jobs, Maia3Jobs, TrainingJobs):
     def __init__(self, device, games, scale):
         self.device, self.games, self.scale = device, games, scale
         self.folder = tempfile.TemporaryDirectory()

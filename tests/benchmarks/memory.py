@@ -43,6 +43,9 @@ LARGE_CALLS = {
     "attribution_patch": lambda m, p, ts: ml.attribution_patch(
         m, p.original, p, metric=ml.metrics.log_odds(p.moves)
     ),
+    "find_circuit": lambda m, p, ts: ml.find_circuit(
+        m, p.original, p, ml.metrics.log_odds(p.moves)
+    ),
     "gradient_saliency": lambda m, p, ts: ml.gradient_saliency(m, p),
     "trace": lambda m, p, ts: ml.trace(m, ts, p[:2], p[:2].moves, max_features=32, keep=0.3),
 }

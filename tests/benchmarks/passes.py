@@ -23,6 +23,7 @@ def in_passes(jobs, rounds):
         "ablate 2,048 features, block 0": (some, lambda p: ml.ablate(model, p, first, how="zero")),
         "ablate 2,048 features, block 1": (some, lambda p: ml.ablate(model, p, last, how="zero")),
         "explain_rating": (some, lambda p: ml.explain_rating(model, p, p.played).by("head")),
+        "find_circuit": (some, lambda p: ml.find_circuit(model, p, p.with_elo(1000))),
         # Random MLPs do little, and the default would prune all their features away.
         "trace": (one, lambda p: ml.trace(model, transcoders, p, p.played, keep=0.99)),
     }
