@@ -1,6 +1,6 @@
 """How few edges restore answering a threat, and recapturing? Are the edges' scores right?
 
-    python examples/edge_circuits.py GAMES.pgn.zst [MODEL]
+    python -m examples.edge_circuits GAMES.pgn.zst [MODEL]
 
 Edges are scored on one half of the games, and patched on the other.
 """
@@ -12,7 +12,7 @@ import numpy as np
 
 import maialens as ml
 
-N_PAIRS, N_PAIRS_FOR_EVERY_EDGE = 128, 8
+N_PAIRS, N_PAIRS_FOR_EVERY_EDGE, STEPS = 128, 8, 4
 SIZES = [0, 1, 2, 5, 10, 15, 20, 30, 40, 50, 60, 70, 80, 100, 125, 150, 200, 300]
 
 model = ml.load_model(sys.argv[2] if sys.argv[2:] else "maia3-mini")
@@ -60,7 +60,7 @@ def chosen(pairs: Pairs, n: int = N_PAIRS) -> tuple[ml.Positions, ml.Positions, 
 
 for behaviour in (threats, recaptures):
     finding, held_out = map(behaviour, positions.split(0.5, 0.5))
-    graph = ml.find_circuit(model, *chosen(finding))
+    graph = ml.find_circuit(model, *chosen(finding), steps=STEPS)
     graph.save_html(f"{behaviour.__name__}.html")
     print(f"\n{behaviour.__name__}: {graph}", graph.edges.head(5).round(2), sep="\n")
 
@@ -73,7 +73,7 @@ for behaviour in (threats, recaptures):
 
     # Patching every edge alone takes two runs for each, so this has few positions.
     few = chosen(held_out, N_PAIRS_FOR_EVERY_EDGE)
-    own = ml.find_circuit(model, *few)
+    own = ml.find_circuit(model, *few, steps=STEPS)
     # The ratings are the same in both runs, so their edges carry nothing.
     checked = own.verify(model, *few, k=int((own.edges.weight != 0).sum()))
     plain = ml.find_circuit(model, *few, steps=None).edges.set_index(checked.index.names).weight

@@ -33,5 +33,6 @@ runs, and tests circuits of such edges by patching:
 - `finding.py`: the public call. Its result is in `graph.py`.
 - `wiring.py`: a model's nodes and edges.
 - `edge_runs.py`: scoring and patching the edges in one chunk of positions.
+- `frozen_products.py`: a fast path for its gradients.
 - `edge_study.py`: the means over all chunks, and the curve of faithfulness.
 """

@@ -26,6 +26,7 @@ from einops import einsum
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from maialens.circuits.frozen_products import FrozenProducts
 from maialens.circuits.wiring import (
     Activations,
     Fan,
@@ -55,7 +56,7 @@ class PairOfRuns:
     """A `base` run, and an `other` one whose input is given to the edges of a circuit."""
 
     def __init__(self, wiring: Wiring, base: Runs, other: Runs, members: Members) -> None:
-        self._wiring, self.runs = wiring, base
+        self._wiring, self.runs, self._other_runs = wiring, base, other
         self._base, self._other = (runs.activations(wiring.recorded) for runs in (base, other))
         self._members = members.to(self._base[wiring.start])
         streams = [self._base, self._other]
@@ -67,6 +68,7 @@ class PairOfRuns:
     def swapped(self) -> Self:
         """The same two runs, with the other one as the base."""
         found = copy.copy(self)
+        found.runs, found._other_runs = self._other_runs, self.runs
         found._base, found._other = self._other, self._base
         found._first_changes = -self._first_changes
         return found
@@ -114,7 +116,7 @@ class PairOfRuns:
             between = {point: self._base[point].lerp(self._other[point], share) for point in inputs}
             hooks = [edits.replace(point.name, Each(between[point])) for point in inputs[1:]]
             readers = dict.fromkeys(watched, watcher := Watcher())
-            with with_gradients():
+            with with_gradients(), FrozenProducts():
                 output, run = self._run(
                     inputs[0], None, between[inputs[0]], hooks, streams, readers
                 )

@@ -18,14 +18,14 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from maialens.analysis.patching import Pair
-from maialens.analysis.sweeps import Model, Scores
+from maialens.analysis.sweeps import Model, Scores, tabulate
 from maialens.circuits.edge_runs import PairOfRuns
 from maialens.circuits.faithfulness import Faithfulness
 from maialens.circuits.places import Places, Roles
 from maialens.circuits.wiring import Wiring
-from maialens.hooks.contract import Inputs
+from maialens.hooks.contract import Inputs, Output
 from maialens.hooks.runs import PASSES_FOR_GRADIENTS, Runs
-from maialens.measure.metrics import MetricLike, Score, as_metric, for_rows
+from maialens.measure.metrics import Metric, MetricLike, Score, as_metric, for_rows
 from maialens.measure.result import Axes, Result
 from maialens.measure.uncertainty import ByGame, Spread
 from maialens.plumbing.cluster import Cluster
@@ -181,20 +181,23 @@ class EdgeStudy:
         rows: slice = slice(None),
     ) -> Result:
         """The result of some work on each chunk of some rows. The base run is the corrupt one."""
-        wiring, members = self.wiring, self._places.members[rows]
+        wiring, members, pair = self.wiring, self._places.members[rows], self.pair[rows]
 
-        def on_chunk(base: Runs, source: Runs, given: Score) -> Scores:
+        # Not `Pair.tabulate`, which would make the clean run a second time.
+        def on_chunk(base: Runs, metric: Metric) -> Scores:
+            runs = PairOfRuns(wiring, base, pair.source_of(base), members[base.rows])
+            corrupt, clean = runs.output(), runs.swapped().output()
+            over_shared_moves = pair[base.rows].scorer(metric, clean)
+
             # No edge carries which moves are legal, so that must be no part of the gap.
-            def score(output: object) -> Tensor:
-                return given(replace(output, legal=source.batch.legal))  # type: ignore[type-var]
+            def score(output: Output) -> Tensor:
+                return over_shared_moves(replace(output, legal=clean.legal))
 
-            runs = PairOfRuns(wiring, base, source, members[base.rows])
-            return {"values": work(runs, score), "unedited": score(runs.output())}
+            return {"values": work(runs, score), "unedited": score(corrupt), "source": score(clean)}
 
-        pair = replace(self.pair, clean=self.pair.clean[rows], corrupt=self.pair.corrupt[rows])
         metric = for_rows(self.metric, rows, len(self.pair.clean))
         try:
-            return pair.tabulate(self._call, metric, axes, on_chunk)
+            return tabulate(self._call, pair.corrupt, metric, axes, on_chunk)
         except ValueError as error:
             if rows.start:
                 error.add_note(f"To every position in this message, add a further {rows.start}.")

@@ -27,7 +27,7 @@ def find_circuit(
     metric: MetricLike = None,
     *,
     roles: Roles | None = None,
-    steps: int | None = 4,
+    steps: int | None = 3,
     cluster: Cluster | None = None,
 ) -> EdgeGraph:
     """Score every edge between the input, the heads, the MLPs and the output, in a few passes.

@@ -207,7 +207,10 @@ function equation() {
   return [
     button([titleOf(nodeOf("logit")), " ", number(total)], () => pick("logit")),
     "=",
-    terms.map(({ id, title, weight }) => button([title, " ", number(weight)], () => pick(id))),
+    terms.map(({ id, title, weight }) => [
+      button([title, " ", number(weight)], () => pick(id)),
+      "+",
+    ]),
     html(
       "span",
       { title: "Biases, and the nodes and edges that were pruned" },

@@ -45,7 +45,8 @@ export const layers = [
   .sort((a, b) => a - b)
   .map((layer) => ({
     id: `layer ${layer}`,
-    title: layer < 0 ? "Input" : Number.isFinite(layer) ? `Layer ${layer}` : "SAE features",
+    title:
+      layer < 0 ? "Input" : Number.isFinite(layer) ? `Layer ${layer}` : "Or by the SAE's features",
     nodes: nodes.filter((node) => node.layer === layer),
   }));
 

@@ -22,7 +22,7 @@ import { colourOf, pickable } from "./graph_frame.js";
 
 const [GAP, LINE, LEAST_ROWS, LARGEST_BOARD, N_EDGES] = [18, 16, 4, 340, 8];
 const LARGEST_WEIGHT = Math.max(...graph.nodes.map((node) => Math.abs(directWeight(node))), 1e-9);
-const FONT_SIZE = 11.5;
+const [FONT_SIZE, FAINTEST_RING] = [11.5, 0.03];
 const ruler = /** @type {CanvasRenderingContext2D} */ (
   document.createElement("canvas").getContext("2d")
 );
@@ -68,10 +68,12 @@ function rings(layer, cell, open, pick) {
     const [cx, cy] = spot(cell, places[i]);
     const share = Math.sqrt(influences[i] / Math.max(...influences));
     const isLit = group.some((node) => lit.includes(node));
+    // A ring on every square would hide the few that matter.
+    if (share ** 2 < FAINTEST_RING && !isLit) return null;
     const direct = sum(group.map(directWeight));
     const paint = {
       fill: colourOf(direct),
-      "fill-opacity": 0.8 * Math.min(1, Math.sqrt(Math.abs(direct) / LARGEST_WEIGHT)),
+      "fill-opacity": 0.55 * Math.min(1, Math.sqrt(Math.abs(direct) / LARGEST_WEIGHT)),
       stroke: isLit ? "black" : "#444",
       "stroke-width": isLit ? 3.5 : 1.2,
     };
