@@ -37,10 +37,11 @@ function chart(app, answer) {
     svg("path", { d: `M${x(elo)} ${TOP} V${BOTTOM}`, stroke: "currentColor", ...look });
   const end = (/** @type {string} */ san) => curves[san][elos.length - 1];
   let labelY = BOTTOM + 12;
-  const curve = (/** @type {string} */ san) => {
+  const curve = (/** @type {string} */ san, /** @type {number} */ rank) => {
     const colour = COLOURS[shown.toSorted().indexOf(san)];
-    // From the lowest up, each label stays above the one before.
-    labelY = Math.min(y(end(san)) + 4, labelY - 12);
+    // From the lowest up, each label stays above the one before, and leaves room for the rest.
+    const highestY = TOP + 4 + 12 * (shown.length - 1 - rank);
+    labelY = Math.max(Math.min(y(end(san)) + 4, labelY - 12), highestY);
     return svg(
       "g",
       {},
