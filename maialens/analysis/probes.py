@@ -12,7 +12,6 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
-from maialens.analysis.probe_files import as_bytes, result_in
 from maialens.analysis.probe_fitting import untrained_probe
 from maialens.analysis.square_probes import SquareProbe
 from maialens.analysis.sweeps import Model
@@ -28,7 +27,7 @@ from maialens.hooks.units import Units
 from maialens.measure.recording import recorded
 from maialens.measure.result import Result
 from maialens.plumbing.files import PathLike
-from maialens.plumbing.records import read_record, write_record
+from maialens.plumbing.records import packed, read_record, unpacked, write_record
 
 FLAGS = ("false", "true")
 
@@ -72,7 +71,8 @@ class Probe:
         tensors, fields = read_record(path, "probe")
         if "square_scores" in fields:
             return SquareProbe._from_record(tensors, fields)
-        accuracy, auc = (result_in(tensors.pop(name, None)) for name in ("accuracy", "auc"))
+        accuracy = unpacked(tensors.pop("accuracy"), Result.load)
+        auc = unpacked(tensors.pop("auc"), Result.load) if "auc" in tensors else None
         held_out, shape = tensors.pop("held_out").numpy(), tuple(fields.pop("vector_shape"))
         hidden = len(tensors["0.weight"]) if "2.weight" in tensors else None
         n_classes = len(fields["names"]) if auc is None else None
@@ -91,7 +91,7 @@ class Probe:
             The file's path.
         """
         scores = {"accuracy": self.accuracy, "auc": self._auc}
-        tensors = {name: as_bytes(x) for name, x in scores.items() if x is not None}
+        tensors = {name: packed(x.save) for name, x in scores.items() if x is not None}
         tensors |= self.network.state_dict() | {"held_out": torch.tensor(self.held_out)}
         fields = {name: getattr(self, name) for name in ("hook_name", "fingerprint", "spread")}
         fields |= {name: np.array(getattr(self, name)).tolist() for name in ("concepts", "names")}

@@ -17,7 +17,6 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
-from maialens.analysis.probe_files import as_bytes, result_in
 from maialens.analysis.probe_fitting import ProbeTraining, minimise, spread_of, untrained_probe
 from maialens.analysis.roles import Role
 from maialens.analysis.sweeps import Model
@@ -32,7 +31,7 @@ from maialens.measure.recording import recorded
 from maialens.measure.result import Result
 from maialens.model.chess_model import SQUARES
 from maialens.plumbing.files import PathLike
-from maialens.plumbing.records import write_record
+from maialens.plumbing.records import packed, unpacked, write_record
 
 Anchor = Index | Rule
 """One square in each position, given as a role is: a concept, or names of the real board."""
@@ -161,7 +160,7 @@ class SquareProbe:
         Returns:
             The file's path.
         """
-        tensors = {"accuracy": as_bytes(self.accuracy), "held_out": torch.tensor(self.held_out)}
+        tensors = {"accuracy": packed(self.accuracy.save), "held_out": torch.tensor(self.held_out)}
         fields = {
             key: getattr(self, key) for key in ("hook_name", "fingerprint", "concept", "anchor")
         }
@@ -170,7 +169,10 @@ class SquareProbe:
 
     @classmethod
     def _from_record(cls, tensors: dict[str, Tensor], fields: Mapping[str, Any]) -> Self:
-        accuracy, held_out = result_in(tensors.pop("accuracy")), tensors.pop("held_out").numpy()
+        accuracy, held_out = (
+            unpacked(tensors.pop("accuracy"), Result.load),
+            tensors.pop("held_out").numpy(),
+        )
         own = dict(fields)
         network = SquareScores(len(tensors["mean"]), *own.pop("square_scores")).float()
         network.load_state_dict(tensors)
