@@ -34,7 +34,7 @@ from maialens.hooks.indexing import flags_along
 from maialens.hooks.names import HookName
 from maialens.hooks.point import Point
 from maialens.hooks.runs import Runs
-from maialens.measure.metrics import MetricLike, Score, as_metric
+from maialens.measure.metrics import MetricLike, Score, as_metric, for_rows
 from maialens.measure.recording import recorded
 from maialens.measure.result import Result
 from maialens.plumbing.cluster import Cluster
@@ -144,6 +144,7 @@ def find_subspace(
     ranks, index = _ranks(rank, grid.points), _index(grid, pair.clean, square=square, token=token)
     held_out, is_patched = _split(pair.clean, grid.points[0], index, test_share, seed)
     tested = np.flatnonzero(held_out)
+    own_metric = metric_of_rows(for_rows(metric, slice(None), len(held_out)), tested)
 
     goals = [Goal(*goal) for goal in product(grid.points, ranks, {False, placebo})]
     search = Search(grid.call, pair, metric, grid.points, index)
@@ -169,7 +170,6 @@ def find_subspace(
 
     axes = grid.axes | ({"rank": ranks} if isinstance(rank, Iterable) else {})
     kinds = [kind for kind, has in zip(_KINDS, (1, 1, n_random, placebo), strict=True) if has]
-    own_metric = metric_of_rows(metric, tested)
     patched = pair[tested].tabulate(
         grid.call.on(cluster), own_metric, axes | {"subspace": kinds}, work
     )

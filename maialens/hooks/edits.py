@@ -20,6 +20,7 @@ from maialens.hooks.names import HookName
 from maialens.hooks.point import Point
 from maialens.hooks.real_board import RealBoardArray, RealBoardTensor, unmarked
 from maialens.hooks.saes import SAE
+from maialens.hooks.torch_settings import full_precision
 
 __all__ = ["add", "project", "replace", "scale", "zero"]
 
@@ -283,6 +284,7 @@ def project_span(
     return _projection(hook_name, vectors if rank > 1 else vectors[0], rank, onto, index)
 
 
+@full_precision()
 def within_span(
     vectors: Float[Tensor, "batch place width"], basis: Float[Tensor, "#batch rank width"]
 ) -> Float[Tensor, "batch place width"]:

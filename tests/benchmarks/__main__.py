@@ -39,6 +39,8 @@ TARGETS = {
     "reading": 5,
     "labelling": 10,
     "caching": 1.3,
+    "subspace": 2,
+    "subspace_with_controls": 2,
     "maia1_pass": 2,
     "maia1_lc0": 2,
     "maia1_lczerolens": 2,

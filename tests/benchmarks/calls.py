@@ -82,6 +82,7 @@ CALLS = {
     "attribution_patch": lambda m, p, sae: ml.attribution_patch(m, p, other(p)),
     "attribution_patch, CNN": lambda m, p, sae: ml.attribution_patch(m, p, other(p), "cnn"),
     "find_circuit": lambda m, p, sae: ml.find_circuit(m, p, differing(p)),
+    "find_subspace": lambda m, p, sae: ml.find_subspace(m, p, differing(p), last(m), steps=10),
     "scorecard": lambda m, p, sae: ml.scorecard(m, sae, p),
     "logit_lens": lambda m, p, sae: ml.logit_lens(m, p),
     "logit_attribution": lambda m, p, sae: ml.logit_attribution(m, p, by="head"),

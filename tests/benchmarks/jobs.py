@@ -26,6 +26,7 @@ from maialens.plumbing.text_files import read_lines
 from tests.benchmarks.circuit_jobs import CircuitJobs
 from tests.benchmarks.maia1_jobs import Maia1Jobs
 from tests.benchmarks.maia3_jobs import Maia3Jobs
+from tests.benchmarks.subspace_jobs import SubspaceJobs
 from tests.benchmarks.timing import Job, same_moves
 from tests.benchmarks.training_jobs import TrainingJobs
 from tests.helpers import close, official_network
@@ -34,7 +35,7 @@ from tests.naive import CONCEPTS, from_the_mover
 STRENGTHS = (0.1, 0.2, 0.5, 1, 2, 5, 10)
 
 
-class Jobs(CircuitJobs, Maia1Jobs, Maia3Jobs, TrainingJobs):
+class Jobs(CircuitJobs, Maia1Jobs, Maia3Jobs, SubspaceJobs, TrainingJobs):
     def __init__(self, device, games, scale):
         self.device, self.games, self.scale = device, games, scale
         self.folder = tempfile.TemporaryDirectory()

@@ -14,6 +14,10 @@ def in_passes(jobs, rounds):
         cfg = ml.SAETraining("topk", width, k=32, steps=10, batch_size=128)
         return ml.train_sae(x, cfg, target=y[0] if y else None, device=jobs.device)
 
+    def searched(p):
+        pair, kl = (p.with_elo(2000), p.with_elo(1000)), ml.metrics.kl()
+        return ml.find_subspace(model, *pair, ("resid_post", 0), 4, kl, steps=32)
+
     first, last = (trained(("resid_post", layer)) for layer in range(2))
     transcoders = [trained(("mlp_in", layer), ("mlp_out", layer), 4096) for layer in range(2)]
     calls = {
@@ -24,6 +28,7 @@ def in_passes(jobs, rounds):
         "ablate 2,048 features, block 1": (some, lambda p: ml.ablate(model, p, last, how="zero")),
         "explain_rating": (some, lambda p: ml.explain_rating(model, p, p.played).by("head")),
         "find_circuit": (some, lambda p: ml.find_circuit(model, p, p.with_elo(1000))),
+        "find_subspace, 32 steps": (some, searched),
         # Random MLPs do little, and the default would prune all their features away.
         "trace": (one, lambda p: ml.trace(model, transcoders, p, p.played, keep=0.99)),
     }
