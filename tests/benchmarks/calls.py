@@ -97,6 +97,9 @@ CALLS = {
     "skill_vector": lambda m, p, sae: ml.skill_vector(m, p),
     "mean_difference": lambda m, p, sae: ml.mean_difference(m, p, np.arange(len(p)) % 2 == 0),
     "train_probe": lambda m, p, sae: ml.train_probe(m, p, "in_check"),
+    "which square": lambda m, p, sae: ml.train_probe(
+        m, p, "move_to", m.square_stream.name, which_square=True, anchor="move_from"
+    ),
     "top_positions": lambda m, p, sae: ml.top_positions(m, sae, p),
     "promoted_moves": lambda m, p, sae: ml.promoted_moves(m, sae, 3, p),
     "matching_concepts": lambda m, p, sae: ml.matching_concepts(m, sae, 3, p),
@@ -144,7 +147,14 @@ OTHER_CALLS = {
         ml.skill_sweep(s.model, p)
     )._repr_html_(),
 }
-READ_CHESS = {"trace", "explain_rating", "explain_rating, squares", "top_moves", "to_frame"}
+READ_CHESS = {
+    "which square",
+    "trace",
+    "explain_rating",
+    "explain_rating, squares",
+    "top_moves",
+    "to_frame",
+}
 COMMANDS = [
     "--version",
     "read {games}",
