@@ -15,7 +15,7 @@ from torch import Tensor
 
 from maialens.analysis.probe_fitting import ProbeTraining, fit_probe
 from maialens.analysis.probes import FLAGS, Probe, by_class
-from maialens.analysis.ratings import rated_batch, rating_axis
+from maialens.analysis.ratings import Rated, network_at, ratings_of
 from maialens.analysis.square_probes import (
     NO_SQUARE,
     Anchor,
@@ -173,7 +173,7 @@ def train_probe(
 
 @recorded
 def probe_levels(
-    model: Model,
+    model: Rated,
     positions: Inputs,
     concepts: Concepts | Classes,
     hook: HookName | None = None,
@@ -185,7 +185,7 @@ def probe_levels(
     """Train a new probe at each rating level, on the same boards and the same split.
 
     Args:
-        model: The model.
+        model: The model, or a mapping from ratings to networks, such as Maia-1's nine.
         positions: The boards. Their own ratings are not used.
         concepts: The concepts, as for `train_probe`.
         hook: The hook point. By default, the last residual stream.
@@ -201,10 +201,12 @@ def probe_levels(
     >>> (aucs.sel(labels="true").mean() > 0.9).values.ravel().tolist()
     [True, True]
     """
-    batch, (axis, ratings) = rated_batch(model, positions), rating_axis(levels, elos)
+    axis, ratings = ratings_of(model, levels, elos)
+    batch = network_at(model, min(ratings.values())).to_tokens(positions, elo=1500)
     labels, scores = _as_classes(concepts, batch), {}
     for label, elo in ratings.items():
-        probe = train_probe(model, rated_batch(model, batch, elo), labels, hook, cfg)
+        network = network_at(model, elo)
+        probe = train_probe(network, network.to_tokens(batch, elo), labels, hook, cfg)
         scores[label] = probe.auc if labels.names is FLAGS else probe.accuracy
     return Result.stack(axis, scores)
 

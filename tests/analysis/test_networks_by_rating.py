@@ -20,3 +20,10 @@ def test_a_grid_of_edits_runs_on_each_network_and_follows_one_move(model, positi
         ml.sweep(
             family, positions, lambda feature, elo: ml.add_feature(sae, feature), {"feature": [0]}
         )
+
+
+def test_a_probe_is_trained_in_each_ratings_network(model, mini, many):
+    found = ml.probe_levels({1100: model, 1900: mini}, many[::3], "king_on_e1_mine")
+    for elo, network in ((1100, model), (1900, mini)):
+        alone = ml.train_probe(network, many[::3].with_elo(elo), "king_on_e1_mine").auc
+        close(found.sel(elo=elo).mean(), alone.mean(), 1e-6)
