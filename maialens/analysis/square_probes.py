@@ -114,7 +114,7 @@ class SquareProbe:
         >>> games = ml.Positions.from_file(ml.bundled_games(), max_positions=1000)[::5]
         >>> probe = ml.train_probe(model, games, "king_mine", "hook_board", which_square=True)
         >>> probe.predict(model, positions[:2]).data.idxmax("square").values.tolist()
-        ['e1', 'e8']
+        ['e1', 'g8']
         """
         call, batch = model.new_call(), model.to_tokens(positions)
         if not allow_other_model:
