@@ -38,7 +38,7 @@ parser.add_argument("--games", default=ml.bundled_games())
 parser.add_argument("--hook", nargs="+", help="hook points; by default the end of every block")
 parser.add_argument("--ranks", nargs="+", type=int, default=[1])
 parser.add_argument("--steps", type=int, default=100)
-parser.add_argument("--figure", help="a file to draw the report in")
+parser.add_argument("--figure", help="a file to draw the found subspaces' shares in")
 args = parser.parse_args()
 
 model = ml.load_model(args.model)
@@ -48,4 +48,4 @@ study = capture if args.question == "capture" else rating
 report = study(model, games, hook, rank=args.ranks, steps=args.steps)
 print(report.summary().round(3).to_string())
 if args.figure:
-    report.plot(args.figure)
+    report.sel(subspace="found").plot(args.figure)
