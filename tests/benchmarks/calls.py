@@ -149,6 +149,7 @@ OTHER_CALLS = {
 }
 READ_CHESS = {
     "which square",
+    "an output's picture",
     "trace",
     "explain_rating",
     "explain_rating, squares",

@@ -26,6 +26,7 @@ def in_passes(jobs, rounds):
         "rating_grid": (one, lambda p: ml.rating_grid(model, p)),
         "ablate 2,048 features, block 0": (some, lambda p: ml.ablate(model, p, first, how="zero")),
         "ablate 2,048 features, block 1": (some, lambda p: ml.ablate(model, p, last, how="zero")),
+        "feature_catalogue": (jobs.some(1024), lambda p: ml.feature_catalogue(model, last, p)),
         "explain_rating": (some, lambda p: ml.explain_rating(model, p, p.played).by("head")),
         "find_circuit": (some, lambda p: ml.find_circuit(model, p, p.with_elo(1000))),
         "find_subspace, 32 steps": (some, searched),
