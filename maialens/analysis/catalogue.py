@@ -196,9 +196,9 @@ def feature_catalogue(
 
     values, places, top_moves = (x.cpu().numpy() for x in by_chunk(call, batch, read).values())
     with progress_bar("Summarising features", n_features, "feature") as bar:
+        by_level, all_owed = _levels_and_effects(call, units, batch, values)
         n_examples, match = _matcher(call, units, batch, concepts, top_moves)
         pieces = _standardised(label_concepts(positions, PIECE_CONCEPTS))
-        by_level, all_owed = _levels_and_effects(call, units, batch, values)
         fens, with_history = positions.fens, np.array(positions.fens_with_history, dtype=object)
 
         def examples(rows: np.ndarray, column: np.ndarray) -> list[Example]:
@@ -328,7 +328,9 @@ def _standardised(
 ) -> Float[np.ndarray, "row column"]:
     """So that the product of two columns is their correlation; 0 for one that never varies."""
     centred = columns - columns.mean(0, dtype=np.float32)
-    return centred / np.linalg.norm(centred, axis=0).clip(min=1e-12)
+    # Without temporary copies, since the flags of pieces have 768 columns.
+    centred /= np.sqrt(np.einsum("rc,rc->c", centred, centred)).clip(min=1e-12)
+    return centred
 
 
 def _strongest_pieces(correlations: Float[np.ndarray, "12 64"]) -> list[tuple[str, float]]:

@@ -30,7 +30,7 @@ def chunk_budget(device: torch.device) -> int:
 @cache
 def reuse_freed_memory() -> None:
     """Have glibc's allocator reuse the memory of activations, which it would otherwise hand back to
-    the system after every layer. Mapping it again takes a fifth of a small network's pass.
+    the system after every layer. Mapping it again takes a sixth of Maia-1's pass.
 
     It keeps up to twice the largest block of under 32 MiB that was ever freed (see
     `M_MMAP_THRESHOLD` in `man mallopt`), so freeing one such block is enough.
