@@ -40,7 +40,7 @@ from maialens.plumbing.memory import require_memory
 from maialens.plumbing.progress import progress_bar
 
 N_BOARDS, N_LISTED, N_BINS, N_SAMPLED = 8, 5, 20, 1024
-_FEATURES_AT_ONCE, _ABLATIONS_AT_ONCE, _VALUES_BY_SQUARE = 256, 2048, 2**25
+_FEATURES_AT_ONCE, _ABLATIONS_AT_ONCE, _VALUES_BY_SQUARE = 128, 2048, 2**25
 _LEAST_EFFECT = 5e-4
 _CONCEPTS = PAPER_CONCEPTS + THREATENED_CONCEPTS + NO_LONGER_ATTACKED_CONCEPTS
 _MOVE_NAMES = [move.uci() for move in MOVES]
