@@ -74,6 +74,18 @@ class GameBatch(TokenBatch):
     def check_scorable(self) -> None:
         """Accept any analysis, since games know their legal moves."""
 
+    def legal_beside(self, other: Self) -> Bool[Tensor, "batch move"]:
+        """Say which moves count in every run of a patch. No patch carries over which are legal.
+
+        Args:
+            other: The corrupt games.
+
+        Returns:
+            The legal moves of these, the clean games. The network must work out for itself that a
+            move is legal, so the move of interest is often illegal in the corrupt game.
+        """
+        return self.legal
+
     def check_comparable(self, other: Self) -> None:
         """Refuse to be patched against games of other lengths.
 

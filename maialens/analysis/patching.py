@@ -149,7 +149,8 @@ def patch(
             `{"feature": [..., "error"]}` adds a cell for its error term. With
             `{"square": {"king": squares}}`, a cell is a role: other squares in each position.
         metric: What to measure. By default, the log-odds of the clean run's top move. In every run
-            it is taken over the moves that are legal on both boards.
+            it is taken over the moves that are legal on both boards, or in Othello
+            over the clean game's.
         direction: `"denoise"` patches from clean into corrupt, and `"noise"` the other way.
         groups: Patch these sets of cells instead, each all at once: `{"top": result.top(3)}`.
         cluster: A cluster from `ray_cluster`, over whose workers the positions are spread.

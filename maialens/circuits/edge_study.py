@@ -8,7 +8,7 @@
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count, takewhile
 
 import numpy as np
@@ -23,7 +23,7 @@ from maialens.circuits.edge_runs import PairOfRuns
 from maialens.circuits.faithfulness import Faithfulness
 from maialens.circuits.places import Places, Roles
 from maialens.circuits.wiring import Wiring
-from maialens.hooks.contract import Inputs, Output
+from maialens.hooks.contract import Inputs
 from maialens.hooks.runs import PASSES_FOR_GRADIENTS, Runs
 from maialens.measure.metrics import Metric, MetricLike, Score, as_metric, for_rows
 from maialens.measure.result import Axes, Result
@@ -187,12 +187,7 @@ class EdgeStudy:
         def on_chunk(base: Runs, metric: Metric) -> Scores:
             runs = PairOfRuns(wiring, base, pair.source_of(base), members[base.rows])
             corrupt, clean = runs.output(), runs.swapped().output()
-            over_shared_moves = pair[base.rows].scorer(metric, clean)
-
-            # No edge carries which moves are legal, so that must be no part of the gap.
-            def score(output: Output) -> Tensor:
-                return over_shared_moves(replace(output, legal=clean.legal))
-
+            score = pair[base.rows].scorer(metric, clean)
             return {"values": work(runs, score), "unedited": score(corrupt), "source": score(clean)}
 
         metric = for_rows(self.metric, rows, len(self.pair.clean))

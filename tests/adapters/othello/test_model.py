@@ -235,6 +235,8 @@ def test_the_librarys_analyses_and_transformer_lenss_agree(tiny):
     estimate = ml.attribution_patch(tiny, clean, corrupt, "embed", (), metric, steps=32)
     close(estimate.values, metric(tiny(clean)), 1e-2)
     assert ml.path_patch(tiny, clean, corrupt, "q", metric).change().values.any()
+    assert not tiny(clean).legal.equal(tiny(corrupt).legal)
+    close(ml.patch(tiny, clean, corrupt, "embed", ()).values, ml.metrics.log_odds()(tiny(clean)))
 
 
 def test_padding_reaches_no_sae_direction_or_stand_in(tiny):
