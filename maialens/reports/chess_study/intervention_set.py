@@ -136,9 +136,10 @@ def _is_candidate(model: ChessModel, positions: Positions) -> Bool[np.ndarray, "
     standing = label_concepts(positions, concepts.THREATENED_CONCEPTS)
     standing &= ~resolved(np.ones(len(positions), dtype=bool), LEVEL_ELOS[0])
     # In half of the positions, level 0 leaves no threat for level 10 to resolve.
-    if (rows := standing.any(1)).any():
-        standing[rows] &= resolved(rows, LEVEL_ELOS[-1])
-    return standing.any(1)
+    flags = np.asarray(standing.any(1))
+    if flags.any():
+        flags[flags.nonzero()] = (standing[flags] & resolved(flags, LEVEL_ELOS[-1])).any(1)
+    return flags
 
 
 def top_moves(
