@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Hashable
 from itertools import cycle, product
-from textwrap import shorten
+from textwrap import fill, shorten
 from typing import Any
 
 import chess
@@ -38,6 +38,7 @@ _ORDERED_AXES = (
     "edges",
 )
 _MOST_BARS, _MOST_COLUMNS, _MOST_PANELS = 25, 128, 64
+_POINTS_PER_LETTER = 6.5
 _FROM_MOVER = "from the mover's side"
 _SQUARE_CONCEPT = re.compile(r"(.+_)([a-h][1-8])(_mine|_opponent|)")
 
@@ -238,7 +239,7 @@ def _plot_maps(
     figure.colorbar(
         image,
         ax=panels if panels[1:] else panels[0],
-        label=style.plain(mean.name),
+        label=fill(style.plain(mean.name), 20) if outer else style.plain(mean.name),
         shrink=0.9 if outer else 1,
     )
     return figure
@@ -272,6 +273,9 @@ def _draw_grid(axes: Axes, mean: xr.DataArray, colours: dict) -> AxesImage:
         axis.set_ticks(places, [style.plain(labels[place]) for place in places])
         shown = "" if len(labels) == size else f" (the largest {len(labels)} of {size:,})"
         axis.set_label_text(style.plain(dim) + shown)
-    if sum(len(label.get_text()) + 1 for label in axes.get_xticklabels()) > 48:
-        axes.tick_params("x", labelrotation=90)
+    # Columns are equally wide, so the longest label decides.
+    lengths = [len(label.get_text()) + 1 for label in axes.get_xticklabels()]
+    points_each = 72 * axes.bbox.width / axes.figure.dpi / len(lengths)
+    if max(lengths) * _POINTS_PER_LETTER > points_each:
+        axes.tick_params("x", labelrotation=90, labelsize=min(10, 0.8 * points_each))
     return image

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import chess
 import numpy as np
 import pytest
@@ -92,3 +94,12 @@ def test_everything_shows_itself_in_jupyter(model, positions):
         shown, _ = DisplayFormatter().format(thing)
         assert "<svg" in shown.get("text/html", shown.get("image/svg+xml"))
         assert len(shown["text/plain"].splitlines()) < 20
+
+
+@pytest.mark.parametrize("labels", [["found", "whole", "random", "placebo"], range(16), range(4)])
+def test_the_labels_of_small_panels_do_not_overlap(labels):
+    axes = {"layer": [0, 1], "rank": [1, 4], "subspace": labels}
+    figure = Result.of("x", np.ones((2, 2, 2, len(labels))), [0, 1], axes).plot()
+    figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in figure.axes[0].get_xticklabels()]
+    assert all(left.x1 <= right.x0 for left, right in pairwise(boxes))
