@@ -147,9 +147,9 @@ class _Search:
             altered = from_lowest_value(boards[row], kind, slopes, squares, lines)
             return [(row, board) for board in islice(altered, self.tries)]
 
-        found: dict[int, chess.Board] = {}
+        found: dict[int, chess.Board | None] = {}
         for kind in self.kinds:
-            rows = [row for row, p in enumerate(before) if p >= self.below and row not in found]
+            rows = [row for row, p in enumerate(before) if p >= self.below and not found.get(row)]
             if not rows:
                 break
             slopes = np.zeros((len(rows), 12, 64))
@@ -161,9 +161,14 @@ class _Search:
         def reason(row: int) -> str:
             if before[row] < self.below:
                 return f"The model gives {names[row]} only {before[row]:.1%} as it is."
+            goal = f"{names[row]} below {self.below:.0%}"
+            if row in found:
+                return f"Some changes bring {goal}, but accept= refused them all."
+            limits = {"protect=": protected[row].any(), "keep_solution=": self.keep_solution}
+            given = " and ".join(name for name, is_set in limits.items() if is_set)
+            among = f", among those allowed by {given}" if given else ""
             return (
-                f"No way to {' or '.join(self.kinds)} a piece was found that brings {names[row]} "
-                f"below {self.below:.0%}."
+                f"No way to {' or '.join(self.kinds)} a piece was found that brings {goal}{among}."
             )
 
         return [found.get(row) or reason(row) for row in range(len(positions))]
@@ -174,19 +179,20 @@ class _Search:
         clean: ChessOutput,
         judged: ChessOutput,
         moves: Int[np.ndarray, " position"],
-    ) -> dict[int, chess.Board]:
-        """The best of the candidates for each row in which some work."""
+    ) -> dict[int, chess.Board | None]:
+        """For each row in which some candidates work, the best, or `None` if none is accepted."""
         rows = np.array([row for row, _ in candidates])
         out = self.model(clean.positions[rows].with_alterations([board for _, board in candidates]))
         move = torch.from_numpy(moves[rows, None]).to(out.legal.device)
         works = np.flatnonzero((out.probs.gather(1, move) < self.below).cpu().numpy())
+        found: dict[int, chess.Board | None] = dict.fromkeys(rows[works].tolist())
         if self.accept and len(works):
             accepted = torch.as_tensor(self.accept(clean[rows[works]], out[works])).cpu().numpy()
             if accepted.dtype != bool or accepted.shape != works.shape:
                 raise ValueError("accept must return True or False for each position that it gets.")
             works = works[accepted]
         if not len(works):
-            return {}
+            return found
         if self.judge is None:
             pair = (
                 x.legal_logits.scatter(1, move[works], -1e30)
@@ -196,7 +202,7 @@ class _Search:
             pair = (x.legal_logits for x in (judged[rows[works]], self.judge(out.positions[works])))
         distances = _jensen_shannon(*(logits.softmax(-1) for logits in pair)).cpu().numpy()
         # The least comes last, so it is the one that stays in the dict.
-        return dict(candidates[index] for index in works[np.argsort(-distances, kind="stable")])
+        return found | dict(candidates[i] for i in works[np.argsort(-distances, kind="stable")])
 
 
 def _slopes(

@@ -173,3 +173,11 @@ def test_a_model_that_teaches_itself_stays_exactly_as_it_is(mini, many, model, s
     tuned = ml.fine_tune(mini, many[:50], teacher=mini, parts=["cnn", "policy"], **options)
     assert tuned.fingerprint == mini.fingerprint
     assert (ml.fine_tune(model, many[:50], teacher=model, parts=sae, **options).vector == 1).all()
+
+
+def test_a_row_that_accept_refused_says_so(mini, positions):
+    some, options = positions[:12], {"kinds": ["remove"]}
+    free = ml.corrupt(mini, some, **options)
+    refused = ml.corrupt(mini, some, accept=lambda _, new: new.value > 2, **options).skipped
+    assert len(free)
+    assert {row: why for row, why in refused.items() if "accept=" not in why} == free.skipped
