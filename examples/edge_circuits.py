@@ -1,22 +1,28 @@
 """How few edges restore answering a threat, and recapturing? Are the edges' scores right?
 
-    python -m examples.edge_circuits GAMES.pgn.zst [MODEL]
+    python -m examples.edge_circuits GAMES.pgn.zst [MODEL] [--steps 4]
 
 Edges are scored on one half of the games, and patched on the other.
 """
 
-import sys
+import argparse
 
 import chess
 import numpy as np
 
 import maialens as ml
 
-N_PAIRS, N_PAIRS_FOR_EVERY_EDGE, STEPS = 128, 8, 4
+N_PAIRS, N_PAIRS_FOR_EVERY_EDGE = 128, 8
 SIZES = [0, 1, 2, 5, 10, 15, 20, 30, 40, 50, 60, 70, 80, 100, 125, 150, 200, 300]
 
-model = ml.load_model(sys.argv[2] if sys.argv[2:] else "maia3-mini")
-positions = ml.Positions.from_file(sys.argv[1], max_positions=40_000).with_elo(1900)
+parser = argparse.ArgumentParser()
+parser.add_argument("games")
+parser.add_argument("model", nargs="?", default="maia3-mini")
+parser.add_argument("--steps", type=int, default=3, help="as in find_circuit")
+args = parser.parse_args()
+
+model = ml.load_model(args.model)
+positions = ml.Positions.from_file(args.games, max_positions=40_000).with_elo(1900)
 positions = positions[~positions.in_opening]
 Pairs = tuple[ml.Positions, ml.Positions, list[str]]
 
@@ -60,7 +66,7 @@ def chosen(pairs: Pairs, n: int = N_PAIRS) -> tuple[ml.Positions, ml.Positions, 
 
 for behaviour in (threats, recaptures):
     finding, held_out = map(behaviour, positions.split(0.5, 0.5))
-    graph = ml.find_circuit(model, *chosen(finding), steps=STEPS)
+    graph = ml.find_circuit(model, *chosen(finding), steps=args.steps)
     graph.save_html(f"{behaviour.__name__}.html")
     print(f"\n{behaviour.__name__}: {graph}", graph.edges.head(5).round(2), sep="\n")
 
@@ -73,7 +79,7 @@ for behaviour in (threats, recaptures):
 
     # Patching every edge alone takes two runs for each, so this has few positions.
     few = chosen(held_out, N_PAIRS_FOR_EVERY_EDGE)
-    own = ml.find_circuit(model, *few, steps=STEPS)
+    own = ml.find_circuit(model, *few, steps=args.steps)
     # The ratings are the same in both runs, so their edges carry nothing.
     checked = own.verify(model, *few, k=int((own.edges.weight != 0).sum()))
     plain = ml.find_circuit(model, *few, steps=None).edges.set_index(checked.index.names).weight

@@ -1,9 +1,9 @@
 """Activation patching: give one run an activation from another, a cell at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Generic, Literal, Self
+from typing import Any, Generic, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from torch import Tensor
 from maialens.analysis.grid import Grid, Groups, Over, Where
 from maialens.analysis.ratings import RatingPair, rated_pair
 from maialens.analysis.sweeps import Model, Scores, tabulate
+from maialens.board.move_concepts import ALTERED, altered_in_pairs
 from maialens.hooks.call import Call
 from maialens.hooks.contract import Inputs, Output
 from maialens.hooks.edits import Each
@@ -20,6 +21,7 @@ from maialens.hooks.staged import BatchT
 from maialens.measure.metrics import Metric, MetricLike, Score, moves_needed
 from maialens.measure.recording import recorded
 from maialens.measure.result import Axes, Result
+from maialens.model.chess_model import positions_of
 from maialens.plumbing.cluster import Cluster
 
 PatchDirection = Literal["denoise", "noise"]
@@ -82,8 +84,20 @@ class Pair(Generic[BatchT]):
 
         return tabulate(call, self.edited, metric, axes, on_chunk)
 
+    def role(self, given: Any) -> Any:
+        """A role, or a mapping of them, as the clean positions alone can give it. Only
+        `"altered"` needs both sides, so it becomes flags."""
+        if isinstance(given, Mapping):
+            return {name: self.role(one) for name, one in given.items()}
+        clean, corrupt = positions_of(self.clean), positions_of(self.corrupt)
+        if not isinstance(given, str) or given != ALTERED or clean is None or corrupt is None:
+            return given
+        return altered_in_pairs(clean, corrupt)
+
     def grid(self, call: Call, hook: Where, over: Over, groups: Groups = None) -> Grid:
         """The cells to patch."""
+        if isinstance(over, Mapping):
+            over = {axis: self.role(x) if isinstance(x, Mapping) else x for axis, x in over.items()}
         grid = Grid(call, self.clean, hook, over, groups)
         if call.model.input_point in grid.points:
             self.clean.check_inputs_patchable(self.corrupt)

@@ -7,7 +7,8 @@ that `patch` makes.
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -34,10 +35,13 @@ from maialens.hooks.indexing import flags_along
 from maialens.hooks.names import HookName
 from maialens.hooks.point import Point
 from maialens.hooks.runs import Runs
+from maialens.measure.arrays import as_array
 from maialens.measure.metrics import MetricLike, Score, as_metric, for_rows
 from maialens.measure.recording import recorded
 from maialens.measure.result import Result
 from maialens.plumbing.cluster import Cluster
+from maialens.plumbing.files import PathLike
+from maialens.plumbing.records import packed, unpacked, write_record
 
 _KINDS = ("found", "whole", "random", "placebo")
 
@@ -50,6 +54,25 @@ class Subspaces(Mapping[Any, Direction]):
     report: Result
     """The directions' reports together, by `layer`, `block` or `hook`, by `rank`, or by both."""
     _directions: Mapping[Any, Direction]
+
+    def save(self, path: PathLike) -> Path:
+        """Write all the directions and their report as one file, which `Direction.load` reads.
+
+        Args:
+            path: The file. Earlier directions there are replaced, and any other file is refused.
+
+        Returns:
+            The file's path.
+        """
+        tensors = {str(i): packed(one.save) for i, one in enumerate(self._directions.values())}
+        tensors["report"] = packed(self.report.save)
+        return write_record(path, "direction", tensors, {"labels": [*self]})
+
+    @classmethod
+    def _restored(cls, tensors: Mapping[str, Tensor], labels: list[Any]) -> Self:
+        keys = (tuple(label) if isinstance(label, list) else label for label in labels)
+        directions = {key: unpacked(tensors[str(i)], Direction.load) for i, key in enumerate(keys)}
+        return cls(unpacked(tensors["report"], Result.load), directions)
 
     def __getitem__(self, key: Any) -> Direction:
         axes = self.report.axes[:-1]
@@ -103,8 +126,9 @@ def find_subspace(
         rank: The number of dimensions, or several numbers to try.
         metric: What to restore. It must have a gradient. By default, the log-odds of the clean
             run's top move. `metrics.kl()` asks for the whole policy.
-        square: The squares to patch, as an edit takes them, such as `Each(squares)`; or a concept
-            of a square. By default all. A pair without such a square is left out.
+        square: The squares to patch, as an edit takes them, such as `Each(squares)`; a concept of
+            a square; or its flags from `label_concepts`. By default all. A pair without such a
+            square is left out.
         token: The tokens to patch, as an edit takes them.
         direction: `"denoise"` patches from clean into corrupt, and `"noise"` the other way.
         n_random: How many random subspaces to average over in the report. With 0 it has none.
@@ -141,7 +165,7 @@ def find_subspace(
         as_metric(metric),
     )
     grid = pair.grid(model.new_call(), hook, ())
-    ranks, index = _ranks(rank, grid.points), _index(grid, pair.clean, square=square, token=token)
+    ranks, index = _ranks(rank, grid.points), _index(grid, pair, square=square, token=token)
     held_out, is_patched = _split(pair.clean, grid.points[0], index, test_share, seed)
     tested = np.flatnonzero(held_out)
     own_metric = metric_of_rows(for_rows(metric, slice(None), len(held_out)), tested)
@@ -222,14 +246,16 @@ def _ranks(rank: Any, points: list[Point]) -> list[int]:
     return list(dict.fromkeys(ranks.tolist()))
 
 
-def _index(grid: Grid, batch: Batch, **given: Any) -> dict[str, Each]:
+def _index(grid: Grid, pair: Pair, **given: Any) -> dict[str, Each]:
     """The squares or tokens to patch, as a mask for each pair."""
-    index = {}
+    index, batch = {}, pair.clean
     for name, wanted in ((name, x) for name, x in given.items() if x is not None):
         for point in (point for point in grid.points if name not in point.place_axes):
             raise ValueError(f"{point.name} has no vector for each {name}. Leave {name}= out.")
-        axis = grid.points[0].axes[name]
-        if callable(wanted) or isinstance(wanted, str):
+        axis, wanted = grid.points[0].axes[name], pair.role(wanted)
+        has_row_for_each = getattr(wanted, "shape", ())[1:2] == (axis.length(batch.n_tokens),)
+        is_mask_for_each = has_row_for_each and as_array(wanted).dtype == bool
+        if callable(wanted) or isinstance(wanted, str) or is_mask_for_each:
             wanted = Role(name, wanted, axis, batch).each
         # An edit refuses an index of the wrong length, and a list that was meant as an `Each`.
         edits.zero(grid.points[0].name, **{name: wanted}).for_rows(slice(None), len(batch))

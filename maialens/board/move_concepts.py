@@ -18,6 +18,7 @@ moves, for as long as it pays. The piece may have been hanging before the move.
 """
 
 import re
+from contextlib import suppress
 
 import chess
 import numpy as np
@@ -71,10 +72,23 @@ def label_moves(
         elif name == HANGS_PIECE:
             found[name] = _hangs_piece(positions.bitboards, move)
         elif name == ALTERED:
-            changes = positions.bitboards.pieces ^ positions.original.bitboards.pieces
-            changed = np.bitwise_or.reduce(changes, axis=-1)
-            found[name] = unpack(np.where(positions.white_to_move, changed, changed.byteswap()))
+            found[name] = _differing(positions, positions.original)
     return found
+
+
+def altered_in_pairs(first: Positions, second: Positions) -> Bool[np.ndarray, "position 64"]:
+    """The concept `altered` for pairs, of which either side may be the altered one, or both."""
+    are_twins = np.array_equal(first.identity, second.identity)
+    if are_twins and (between := _differing(first, second)).any():
+        return between
+    with suppress(ValueError):
+        return _differing(first, first.original)
+    return _differing(second, second.original)
+
+
+def _differing(first: Positions, second: Positions) -> Bool[np.ndarray, "position 64"]:
+    changed = np.bitwise_or.reduce(first.bitboards.pieces ^ second.bitboards.pieces, axis=-1)
+    return unpack(np.where(first.white_to_move, changed, changed.byteswap()))
 
 
 def _squares_of(lines: list[list[str]], end: str | None) -> Bool[np.ndarray, "position 64"]:

@@ -10,6 +10,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, takewhile
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,9 +26,9 @@ from maialens.circuits.places import Places, Roles
 from maialens.circuits.wiring import Wiring
 from maialens.hooks.contract import Inputs
 from maialens.hooks.runs import PASSES_FOR_GRADIENTS, Runs
+from maialens.measure.labels import by_name
 from maialens.measure.metrics import Metric, MetricLike, Score, as_metric, for_rows
 from maialens.measure.result import Axes, Result
-from maialens.measure.uncertainty import ByGame, Spread
 from maialens.plumbing.cluster import Cluster
 from maialens.plumbing.progress import progress_bar
 
@@ -37,6 +38,7 @@ Ranking = Int[np.ndarray, " _some"]
 # A score for each edge in each position, or even in each game, would outgrow the memory. So the
 # positions are scored in rounds, and their games are pooled into a fixed number of groups.
 _SCORES_AT_ONCE, _N_GROUPS_OF_GAMES = 2**22, 64
+_POSITIONS_RECORDED = 256
 _PASSES_HELD = 1 + PASSES_FOR_GRADIENTS
 
 
@@ -83,23 +85,28 @@ class EdgeStudy:
             )
         self.pair = Pair(model.to_tokens(clean), model.to_tokens(corrupt), "denoise")
         batch = self.pair.clean
-        self._places = Places.along(self.wiring.start, batch, roles)
-        self.labels = self.wiring.labels(self._places.names)
+        if roles is not None:
+            roles = {name: self.pair.role(role) for name, role in by_name(roles)}
+        self.places = Places.along(self.wiring.start, batch, roles)
+        self.labels = self.wiring.labels(self.places.names)
         """The edges, in the order of their numbers."""
-        self._call = self.wiring.sized(batch.n_tokens, _PASSES_HELD, len(self._places.names))
+        self._call = self.wiring.sized(batch.n_tokens, _PASSES_HELD, len(self.places.names))
         self._call = self._call.on(cluster)
 
-    def mean_scores(self, steps: int | None) -> tuple[pd.DataFrame, float]:
-        """Each edge's mean score with its 95% interval, and the mean gap between the two runs."""
+    def mean_scores(self, steps: int | None) -> tuple[pd.DataFrame, float, dict[str, Any]]:
+        """Each edge's mean score with its 95% interval, the mean gap between the two runs, and a
+        record of which moves were scored."""
         groups = np.unique(self.pair.clean.game, return_inverse=True)[1] % _N_GROUPS_OF_GAMES
         sums, counts = np.zeros((groups.max() + 1, len(self.labels))), np.zeros(groups.max() + 1)
-        total_gap = 0.0
+        total_gap, moves = 0.0, dict[str, list[str]]()
 
         def work(runs: PairOfRuns, score: Score) -> Tensor:
             return runs.scores(score, steps).flatten(1)
 
+        axes = {"edge": range(len(self.labels))}
         for rows in self._rounds():
-            found = self._tabulate({"edge": range(len(self.labels))}, work, rows).data
+            result = self._tabulate(axes, work, rows)
+            found, moves = result.data, moves or scored_in(result, _POSITIONS_RECORDED)
             gaps = (found["source"] - found["unedited"]).to_numpy()
             is_defined = ~np.isnan(gaps)
             in_group = np.eye(len(counts))[:, groups[rows][is_defined]]
@@ -110,11 +117,12 @@ class EdgeStudy:
             raise ValueError(
                 f"The metric, {self.metric.name}, is undefined in all these positions."
             )
-        weights = np.broadcast_to(counts[:, None], sums.shape)
-        spread = Spread(*Spread.of(ByGame(np.arange(len(sums)), sums, weights, weights[None])))
-        low, high = spread.interval(0.95)
-        table = pd.DataFrame({"weight": spread.mean, "low": low, "high": high}, self.labels)
-        return table, float(total_gap / counts.sum())
+        # A result's mean is the sum of its numbers over the sum of their gaps.
+        sums[counts == 0] = np.nan
+        summary = Result.of("weight", sums, range(len(sums)), axes, gap=counts).summary()
+        table = summary[["mean", "low", "high"]].set_axis(["weight", "low", "high"], axis=1)
+        scored = {"top_move": is_about_top_move(self.metric), "moves": moves}
+        return table.set_axis(self.labels), float(total_gap / counts.sum()), scored
 
     def numbers_of(self, edges: pd.DataFrame) -> Ranking:
         """The number of each edge in a graph's table."""
@@ -147,8 +155,7 @@ class EdgeStudy:
 
         named, numbered = ["found", "random"], list(range(n_random))
         found = self._tabulate({"edges": list(map(int, sizes)), "circuit": named + numbered}, work)
-        controls = found.sel(circuit=numbered)
-        return Curve(found.sel(circuit=named).data, controls, limits=found.limits, side=found.side)
+        return Curve._split(found, named, n_random)
 
     def real_effects(self, edges: Ranking) -> Result:
         """The mean of what the corrupt run gains if one edge alone carries its clean value, and
@@ -181,7 +188,7 @@ class EdgeStudy:
         rows: slice = slice(None),
     ) -> Result:
         """The result of some work on each chunk of some rows. The base run is the corrupt one."""
-        wiring, members, pair = self.wiring, self._places.members[rows], self.pair[rows]
+        wiring, members, pair = self.wiring, self.places.members[rows], self.pair[rows]
 
         # Not `Pair.tabulate`, which would make the clean run a second time.
         def on_chunk(base: Runs, metric: Metric) -> Scores:
@@ -197,6 +204,21 @@ class EdgeStudy:
             if rows.start:
                 error.add_note(f"To every position in this message, add a further {rows.start}.")
             raise
+
+
+def is_about_top_move(metric: Metric) -> bool | None:
+    """Whether a metric leaves its moves to the clean run. `None` if it is not about moves."""
+    return any(moves is None for moves in metric.moves) if metric.moves else None
+
+
+def scored_in(result: Result, n_positions: int | None = None) -> dict[str, list[str]]:
+    """Ids of the moves that a result scored in its first positions, by their games and boards."""
+    data, found = result.data[:n_positions], dict[str, list[str]]()
+    if {"identity", "scored"} <= {*data.coords}:
+        columns = (data[name].to_numpy().tolist() for name in ("game", "identity", "scored"))
+        for game, board, moves in zip(*columns, strict=True):
+            found.setdefault(f"{game}:{board}", []).append(str(moves))
+    return found
 
 
 def _scores_of(

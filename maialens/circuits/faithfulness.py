@@ -8,7 +8,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
 
+import numpy as np
 import pandas as pd
 import torch
 from jaxtyping import Float
@@ -23,26 +26,62 @@ from maialens.hooks.edits import Each, Edit
 from maialens.hooks.runs import Runs, each_chunk
 from maialens.hooks.splice import Splice
 from maialens.measure.metrics import Metric
-from maialens.measure.result import Axes, Result
+from maialens.measure.result import SAVED_AS, Axes, Result
 from maialens.model.chess_model import ChessBatch
+from maialens.plumbing.files import PathLike
 
 Mask = Float[Tensor, "_place _feature"]
 Circuit = dict[Splice, Mask]
 """For each transcoder, 1 for the features that are in the circuit at each place."""
+_CONTROL = "random_circuit_"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Faithfulness(Result):
     """What removing a graph's features, or keeping only them, does in the real model."""
 
-    controls: Result
-    """The same for each of the random circuits, which are numbered along the axis `circuit`."""
+    controls: Result | None
+    """The same for each of the random circuits, if any, numbered along the axis `circuit`."""
 
     def against_random(self) -> pd.DataFrame:
         """Returns the graph's own effect less the random circuits', for each edit or size, as from
         `Result.against`. The interval covers the variation between random circuits, which one from
         subtracting their mean would not."""
+        if self.controls is None:
+            raise ValueError("No random circuits were drawn. Test again with n_random=5 or more.")
         return self.sel(circuit=self.data.indexes["circuit"][0]).against(self.controls)
+
+    def save(self, path: PathLike) -> Path:
+        """Write the result with its random circuits. `Result.load` gives all of it back.
+
+        Args:
+            path: The file, as for any result. Each random circuit is a coordinate in it.
+
+        Returns:
+            The file's path.
+        """
+        each = [*np.moveaxis(self.controls.values, -1, 0)] if self.controls is not None else []
+        controls = {f"{_CONTROL}{i}": (self.data.dims[:-1], x) for i, x in enumerate(each)}
+        about = {**self.about, SAVED_AS: type(self).__name__}
+        return self._with(self.data.assign_coords(controls), about=about).save(path)
+
+    @classmethod
+    def _restored(cls, stored: Result) -> Self:
+        """From the plain result that `save` wrote."""
+        n_random = sum(str(name).startswith(_CONTROL) for name in stored.data.coords)
+        names = [f"{_CONTROL}{i}" for i in range(n_random)]
+        data, controls = stored.data.drop_vars(names), None
+        if names:
+            like = data.isel(circuit=[0] * n_random).assign_coords(circuit=range(n_random))
+            controls = stored._with(like.copy(data=np.stack([stored.data[x] for x in names], -1)))
+        return cls(data, controls, **stored._fields())
+
+    @classmethod
+    def _split(cls, found: Result, named: Sequence[str], n_random: int) -> Self:
+        """From a result that has the named circuits, and after them the random ones by number."""
+        own = found.sel(circuit=[name for name in named if n_random or name != "random"])
+        controls = found.sel(circuit=list(range(n_random))) if n_random else None
+        return cls(own.data, controls, **own._fields())
 
 
 def circuit_of(
@@ -107,7 +146,7 @@ def ablated(
     named, numbered = ["traced", "random", "no features"], list(range(len(controls)))
     axes: Axes = {"edit": ["remove", "keep only"], "circuit": [*named, *numbered]}
     found = tabulate(call.with_splices(list(traced)), batch, metric, axes, work)
-    return Faithfulness(found.sel(circuit=named).data, found.sel(circuit=numbered), side="board")
+    return Faithfulness._split(found, named, len(controls))
 
 
 def _keeping_only(circuit: Circuit, places: Places) -> list[Edit]:

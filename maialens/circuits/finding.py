@@ -45,7 +45,8 @@ def find_circuit(
             run's top move.
         roles: Split each edge by the square on which it is written and read: concepts of a square,
             or roles as in `patch`, such as `{"king": Each(squares)}`. A square takes the first that
-            holds on the clean board, or `"elsewhere"`. In Maia-2 and Othello-GPT, roles are tokens.
+            holds on the clean board, or `"elsewhere"`. `"altered"` is where the two boards differ.
+            In Maia-2 and Othello-GPT, roles are tokens.
         steps: Over how many runs between the two the gradient is averaged. With `None`, it is the
             corrupt run's.
         cluster: A cluster from `ray_cluster`, over whose workers the positions are spread.
@@ -66,7 +67,7 @@ def find_circuit(
     if steps is not None and steps < 1:
         raise ValueError(f"steps={steps} must be 1 or more, or None for the plain gradient.")
     study = EdgeStudy(model, clean, corrupt, metric, roles, cluster)
-    edges, gap = study.mean_scores(steps)
+    edges, gap, scored = study.mean_scores(steps)
     if not (total := edges.weight.abs().sum()):
         raise ValueError(
             f"No edge changes the {study.metric.name}. The clean and the corrupt positions must "
@@ -80,7 +81,7 @@ def find_circuit(
     settings = {"clean": clean, "corrupt": corrupt, "metric": study.metric}
     about = about_call("find_circuit", model, settings | {"roles": roles, "steps": steps})
     about |= {"n_positions": len(study.pair.clean), "roles": recorded_roles(roles)}
-    about |= {"first": _first_pair(study)}
+    about |= {"places": study.places.names, "scored": scored, "first": _first_pair(study)}
     return EdgeGraph(nodes, edges, {"gap": gap, "attributed": float(attributed)}, about)
 
 

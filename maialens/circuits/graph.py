@@ -17,15 +17,16 @@ import pandas as pd
 from maialens.analysis.patching import side_by_side
 from maialens.analysis.sweeps import Model
 from maialens.board.positions import Moves
-from maialens.circuits.edge_study import Curve, EdgeStudy
+from maialens.circuits.edge_study import Curve, EdgeStudy, is_about_top_move, scored_in
 from maialens.circuits.faithfulness import Faithfulness, ablated, circuit_of, random_circuits
 from maialens.circuits.logit_difference import logit_difference
 from maialens.circuits.network import Dictionaries, exact_call, listed, mlp_splices
-from maialens.circuits.places import Places, Roles
+from maialens.circuits.places import ELSEWHERE, Places, Roles
 from maialens.circuits.tables import OWN_ROLES
 from maialens.hooks.contract import Inputs
 from maialens.hooks.torch_settings import own_settings
-from maialens.measure.metrics import MetricLike
+from maialens.measure.labels import by_name
+from maialens.measure.metrics import Metric, MetricLike, as_metric
 from maialens.measure.recording import about_call, recorded
 from maialens.model.chess_model import require_chess
 from maialens.plumbing.cluster import Cluster
@@ -211,8 +212,8 @@ class Graph:
         model = require_chess(model, "faithfulness")
         call, batch = exact_call(model), model.to_tokens(positions)
         self._require_same_setup(model, transcoders, against)
-        if not (self.nodes.kind == "feature").any() or n_random < 1:
-            raise ValueError("This needs a graph with features, and n_random of 1 or more.")
+        if not (self.nodes.kind == "feature").any() or n_random < 0:
+            raise ValueError("This needs a graph with features, and n_random of 0 or more.")
         if (roles := self._roles(roles)) is None:
             places = Places.of_squares(batch, chess.Board(self.about["first"]["fen"]).turn)
         else:
@@ -228,10 +229,26 @@ class Graph:
         )
 
     def _roles(self, given: Roles | None) -> Roles | None:
-        """The roles to test the graph with: those that are given, or else those that it records."""
-        if given is None and self.about["roles"] == OWN_ROLES:
+        """The roles to test the graph with: those that are given, or else those that it records.
+        They take the graph's own order, which decides the place of a square that has several."""
+        own, described = self.about["roles"], self.about["settings"]["roles"]
+        if given is None and own == OWN_ROLES:
             raise ValueError("This graph has roles of your own. Pass them as roles=.")
-        return self.about["roles"] if given is None else given
+        # An earlier release's graph has its roles' names only among its settings.
+        places = self.about.get("places", described if isinstance(described, list | dict) else None)
+        if given is None or own is None or places is None:
+            return own if given is None else given
+        roles, names = dict(by_name(given)), [name for name in places if name != ELSEWHERE]
+        concepts = {} if own == OWN_ROLES else dict(by_name(own))
+        if roles.keys() != {*names} or any(
+            isinstance(role, str) and role != concepts.get(name, role)
+            for name, role in roles.items()
+        ):
+            raise ValueError(
+                f"This graph's roles are {own if isinstance(own, dict) else names}, and others "
+                "would put squares in other places. Pass the roles that it was found with."
+            )
+        return {name: roles[name] for name in names}
 
     def _require_same_setup(
         self, model: Model, transcoders: Dictionaries, against: Moves | None
@@ -297,8 +314,8 @@ class EdgeGraph(Graph):
             model: The model that the graph is of.
             clean: The clean positions to test on. Take them from other games than the graph's.
             corrupt: For each of them, a corrupt position.
-            metric: What to measure, which need not have a gradient. By default, the log-odds of
-                the clean run's top move.
+            metric: What to measure. It need not be the graph's own, nor have a gradient. It may be
+                left out only if the graph was found with the default metric.
             sizes: The numbers of edges. By default none, 1, 2, 5, 10, 20 and so on, and all.
             roles: The roles that it was found with, if they are more than names of concepts.
             n_random: How many random circuits to draw of each size. They are drawn evenly from the
@@ -317,8 +334,10 @@ class EdgeGraph(Graph):
         >>> abs(curve.sel(circuit="found").normalized().mean()).round(2).values.tolist()
         [0.0, 1.0]
         """
-        if n_random < 1:
-            raise ValueError(f"n_random={n_random} must be 1 or more.")
+        if n_random < 0:
+            raise ValueError(f"n_random={n_random} must be 0 or more.")
+        if metric is None:
+            self._require_own(as_metric(None))
         study, edges = self._study(model, clean, corrupt, metric, roles, cluster), self._ranked()
         ranking = study.numbers_of(edges)
         return study.curve(ranking, ranking[edges.weight == 0], sizes, n_random, seed)
@@ -359,14 +378,28 @@ class EdgeGraph(Graph):
         True
         """
         study, edges = self._study(model, clean, corrupt, metric, roles, cluster), self.top(k).edges
-        if study.metric.name != (own := self.about["settings"]["metric"]):
-            raise ValueError(
-                f"This graph's weights are in {own}, so they cannot be compared with effects on "
-                f"{study.metric.name}. Pass the metric that it was found with."
-            )
+        self._require_own(study.metric)
         top = edges.set_index(list(study.labels.names)).rename(columns={"weight": "mean"})
         patched = study.real_effects(study.numbers_of(edges))
+        # A top move may rightly change with the ratings or the alteration of the same position.
+        own = {} if is_about_top_move(study.metric) else self.about["scored"]["moves"]
+        if any({*own.get(at, ids)}.isdisjoint(ids) for at, ids in scored_in(patched).items()):
+            raise ValueError(
+                "This graph scored other moves in these very positions, so its weights cannot be "
+                "compared with these effects. Pass the metric that it was found with."
+            )
         return side_by_side(top, patched, ("estimate", "patched"))
+
+    def _require_own(self, metric: Metric) -> None:
+        """Refuse a metric of another kind than the weights are in."""
+        own = self.about["settings"]["metric"], self.about["scored"]["top_move"]
+        if (given := (metric.name, is_about_top_move(metric))) != own:
+            whose = {True: " of the top move", False: " of named moves", None: ""}
+            raise ValueError(
+                f"This graph's weights are in the {own[0]}{whose[own[1]]}, and this call would "
+                f"measure the {given[0]}{whose[given[1]]}. Pass the metric that it was found with, "
+                "made for these positions."
+            )
 
     def _study(
         self,

@@ -6,6 +6,7 @@
 """
 
 from collections.abc import Mapping
+from copy import copy
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -131,4 +132,4 @@ def recorded_roles(roles: Any) -> Any:
     listed = roles if isinstance(roles, list) else [roles]
     each = roles.values() if isinstance(roles, Mapping) else listed
     # A MoverSquare is text too, but would come back from a file as a square of the real board.
-    return roles if roles is None or all(type(role) is str for role in each) else OWN_ROLES
+    return copy(roles) if roles is None or all(type(role) is str for role in each) else OWN_ROLES

@@ -114,6 +114,7 @@ def trace(
     edge_table = tables.edge_table(call, batch, node_table.id, traced, measured)
     about = about_call("trace", model, settings)
     about |= tables.about_positions(batch.positions, moves, against, roles)
+    about |= {"places": places.names}
     return Graph(node_table.set_index("id"), edge_table, found.scores(), about)
 
 

@@ -19,7 +19,8 @@ from maialens.hooks.reading import Pooling
 from maialens.plumbing.files import PathLike
 from maialens.plumbing.records import packed, read_record, unpacked, write_record
 
-_RESULT = "maialens:Result"
+_RESULT, _SUBSPACES = "maialens:Result", "maialens.analysis.subspaces:Subspaces"
+_NOT_GIVEN: Any = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,8 +49,9 @@ class Direction:
     that maialens finds keeps the one with which it was found. By default it is each, except that
     Maia-2's tokens are averaged. A single vector is still added or removed at every place."""
     _: KW_ONLY
-    rank: int = 1
-    """The number of dimensions."""
+    rank: int = _NOT_GIVEN
+    """The number of dimensions. By default it is 1, so a matrix is a vector for each token or
+    square. One with orthonormal rows is more likely a basis, and must be given its rank."""
     report: Any = None
     """If `find_subspace` found it, a `Result`: the share of the gap that it restores on held-out
     games, beside the controls."""
@@ -57,6 +59,9 @@ class Direction:
     """If `find_subspace` found it, which of the pairs were kept for the report."""
 
     def __post_init__(self) -> None:
+        if self.rank is _NOT_GIVEN:
+            _refuse_basis(self.vector)
+            object.__setattr__(self, "rank", 1)
         if self.rank == 1:
             # So that Direction(hook, vectors[:rank], rank=rank) holds for every rank.
             if self.vector.ndim == 2 and len(self.vector) == 1:
@@ -100,21 +105,24 @@ class Direction:
         names = ("hook_name", "fingerprint", "pooling")
         fields = {name: shared(name, (getattr(one, name) for one in given)) for name in names}
         shared("shape", (tuple(one.vectors.shape[1:]) for one in given))
-        first = cls(vector=given[0].vectors[0], **fields)
+        first = cls(vector=given[0].vectors[0], rank=1, **fields)
         return first._with(torch.cat([one.vectors.to(first.vector) for one in given]))
 
     @classmethod
-    def load(cls, path: PathLike) -> Self:
+    def load(cls, path: PathLike) -> Any:
         """Read a direction that was saved.
 
         Args:
             path: The file that `save` wrote.
 
         Returns:
-            The direction, on the CPU, with any report. It serves a model on any device.
+            The direction, on the CPU, with any report. It serves a model on any device. From
+            a file that `Subspaces.save` wrote, it is those `Subspaces`.
         """
         tensors, fields = read_record(path, "direction")
-        hook = fields.pop("hook_name")
+        if "labels" in fields:
+            return pkgutil.resolve_name(_SUBSPACES)._restored(tensors, fields["labels"])
+        hook, fields["rank"] = fields.pop("hook_name"), fields.get("rank", 1)
         if "report" in tensors:
             # By its public name, since results are built on this package.
             fields["report"] = unpacked(tensors["report"], pkgutil.resolve_name(_RESULT).load)
@@ -229,4 +237,17 @@ class Direction:
         shape, length = tuple(self.vector.shape), self.vector.norm()
         if self.rank > 1:
             return f"Direction({self.hook_name!r}, rank {self.rank}, shape {shape})"
-        return f"Direction({self.hook_name!r}, shape {shape}, length {length:.3g})"
+        kind = "rank 1, a vector for each square or token, " * (len(shape) > 1)
+        return f"Direction({self.hook_name!r}, {kind}shape {shape}, length {length:.3g})"
+
+
+def _refuse_basis(vector: Tensor) -> None:
+    """A basis of as many vectors as there are squares or tokens would pass as one for each."""
+    if vector.ndim != 2 or (n_rows := len(vector)) < 2:
+        return
+    rows = torch.as_tensor(vector).detach().cpu().double()
+    if (rows @ rows.T - torch.eye(n_rows, device="cpu")).abs().max() < 0.01:
+        raise ValueError(
+            f"These {n_rows} rows are orthonormal, as a basis is. Pass rank={n_rows} for the "
+            "subspace that they span, or rank=1 if they are one vector for each square or token."
+        )

@@ -172,7 +172,7 @@ def _checked_indices(labels: np.ndarray, length: int) -> Int[np.ndarray, " label
     if labels.size and labels.dtype.kind not in "iu":
         raise ValueError(
             f"{labels.tolist()[0]!r} is not an index. Give whole numbers, or a mask of {length} "
-            "flags."
+            "flags. Wrap a mask for each position in Each(...)."
         )
     return labels.astype(int)
 
@@ -182,9 +182,13 @@ def _square_numbers(names: np.ndarray, axis: Axis) -> list[int]:
     try:
         return [numbers[name] for name in names.tolist()]
     except KeyError as error:
+        (name,) = error.args
+        concept = repr(name) if isinstance(name, str) and len(name) > 2 else "concept"
         raise ValueError(
             f"{error} is not the name of a square. Name squares as on the real board, from "
-            f"{axis.squares[0]!r} to {axis.squares[-1]!r}, or give a mask of {len(numbers)} flags."
+            f"{axis.squares[0]!r} to {axis.squares[-1]!r}, or give a mask of {len(numbers)} flags. "
+            "Wrap a mask for each position in Each(...), so that a concept's squares are "
+            f"Each(label_concepts(positions, {concept}))."
         ) from None
 
 

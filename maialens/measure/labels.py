@@ -88,7 +88,7 @@ def flags_by_kind(
 def _columns(
     sample: Sized, concepts: Concepts, moves: Moves | None
 ) -> list[tuple[str, np.ndarray]]:
-    named, positions = _by_name(concepts), positions_of(sample)
+    named, positions = by_name(concepts), positions_of(sample)
     ours = [concept for _, concept in named if isinstance(concept, str)]
     rules = {name: concept for name, concept in named if callable(concept)}
     known, by_rule = {}, {}
@@ -138,7 +138,8 @@ def reading_for(point: Point, labels: np.ndarray, batch: Batch, pooled: bool | N
     return reading
 
 
-def _by_name(concepts: Any) -> list[tuple[str, Any]]:
+def by_name(concepts: Any) -> list[tuple[str, Any]]:
+    """Each concept beside its name, in order."""
     if isinstance(concepts, Mapping | pd.DataFrame):
         named = [(str(name), concept) for name, concept in concepts.items()]
     else:

@@ -4,6 +4,7 @@ This file has the methods that make one result from others, and `summaries.py` h
 over positions. The work on the arrays is done in the modules that they name.
 """
 
+import pkgutil
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -33,6 +34,14 @@ else:
     Panel = object
 
 Label = TypeVar("Label", bound=Hashable)
+
+SAVED_AS = "saved_as"
+"""The entry of a stored `about` that names the kind of a result with more to it than its grid."""
+# By name, since they are built on this package.
+_KINDS = {
+    "Faithfulness": "maialens.circuits.faithfulness:Faithfulness",
+    "Curve": "maialens.circuits.edge_study:Curve",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -141,10 +150,12 @@ class Result(Summaries):
             path: The file that `save` wrote.
 
         Returns:
-            The result, with its baselines and its `about`.
+            The result, with its baselines and its `about`. One from a graph's `faithfulness` has
+            its random circuits and its own methods again.
         """
         data, stored = netcdf.read(path)
-        return Result(data, **stored)
+        kind, result = _KINDS.get(stored["about"].pop(SAVED_AS, None)), Result(data, **stored)
+        return pkgutil.resolve_name(kind)._restored(result) if kind else result
 
     def save(self, path: PathLike) -> Path:
         """Write the result, with the model and the settings that made it, as a netCDF file.

@@ -13,8 +13,10 @@ from maialens import Direction, Each, MoverSquare, metrics
 from maialens.analysis.patching import Pair
 from maialens.analysis.subspace_search import Goal, Search
 from maialens.plumbing.records import write_record
+from maialens_adapters.othello import Games
 from tests.conftest import tiny_model
 from tests.helpers import close, require
+from tests.laws.subjects import subject_of
 
 STREAM, BOARD = "blocks.0.hook_resid_post", "cnn.blocks.0.hook_resid_post"
 QUICK = {"steps": 3, "n_random": 2, "test_share": 0.4}
@@ -213,6 +215,50 @@ def test_the_report_is_what_patch_gives_on_the_held_out_games(model, altered, di
     close(found.report.values[:, :3], np.c_[shares(found), shares(BOARD), random], 2e-3)
 
 
+def test_altered_is_read_from_either_side_of_a_pair(model, altered):
+    clean, corrupt, squares = altered
+    metric = metrics.log_odds(clean.moves)
+
+    def numbers(pair, role):
+        yield ml.patch(model, *pair, BOARD, {"square": {"it": role}}, metric).values
+        yield ml.find_subspace(model, *pair, BOARD, 1, metric, square=role, **QUICK).vector
+
+    for pair in ((clean, corrupt), (corrupt, clean)):
+        expected = list(numbers(pair, Each(squares)))
+        for role in ("altered", ml.label_concepts(corrupt, "altered")):
+            for ours, theirs in zip(numbers(pair, role), expected, strict=True):
+                close(ours, theirs, 0)
+    pair = subject_of("maia1").model, clean[:4], corrupt[:4], metrics.value()
+    by_name, by_flags = (
+        ml.find_circuit(*pair, roles=roles, steps=1).edges
+        for roles in (["altered"], {"altered": squares[:4]})
+    )
+    assert by_name.equals(by_flags)
+
+
+def test_an_edit_says_how_to_give_it_a_concept(model, positions):
+    flags = ml.label_concepts(positions, "move_to")
+    for square in ("move_to", flags):
+        with pytest.raises(ValueError, match=r"Each\(label_concepts\(positions, "):
+            ml.steer(model, positions, Direction(BOARD, noise(8)).add(square=square))
+
+
+def test_a_basis_does_not_pass_as_a_vector_for_each_place(tmp_path):
+    for basis in (torch.eye(64), torch.linalg.qr(noise(32, 8)).Q.T):
+        with pytest.raises(ValueError, match=f"rank={len(basis)} .* or rank=1"):
+            Direction(STREAM, basis)
+        meant = Direction.load(Direction(STREAM, basis, rank=1).save(tmp_path / "each.safetensors"))
+        assert Direction.spanning([meant]).vector.equal(basis)
+    assert "rank 1, a vector for each square or token" in repr(Direction(STREAM, noise(8, 32)))
+
+
+@pytest.mark.parametrize("metric", [None, metrics.kl()])
+def test_othello_games_with_other_legal_moves_are_searched(metric):
+    model, pair = subject_of("othello").model, [Games.random(8, s).prefix(12) for s in (0, 1)]
+    found = ml.find_subspace(model, *pair, ("resid_post", 0), 1, metric, **QUICK)
+    close(found.report.sel(subspace="whole").mean(), 1, 1e-3)
+
+
 def test_the_held_out_pairs_have_no_say(model, rated):
     clean, corrupt = rated
     found = ml.find_subspace(model, clean, corrupt, STREAM, 2, **QUICK)
@@ -246,6 +292,11 @@ def test_several_hooks_and_ranks_equal_single_searches_and_share_the_prefix(rate
     close(loaded.report.summary(), alone.report.summary(), 1e-3)
     assert loaded.report.about["model"]["fingerprint"] == loaded.fingerprint == model.fingerprint
     assert (loaded.rank, loaded.held_out.tolist()) == (3, alone.held_out.tolist())
+    every = Direction.load(found.save(tmp_path / "every.safetensors"))
+    assert list(every) == list(found)
+    assert every[1, 3].vector.equal(loaded.vector)
+    assert every[1, 3].held_out.tolist() == loaded.held_out.tolist()
+    close(every.report.summary(), found.report.summary(), 0)
     assert loaded[0].report is loaded.random(0).report is None
 
     strong, weak = (ml.feature_activations(model, alone, x, by_place=True) for x in rated)

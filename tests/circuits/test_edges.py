@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy import stats
 
 import maialens as ml
 from maialens import edits, metrics
@@ -123,8 +122,11 @@ def test_all_edges_give_the_clean_run_and_none_the_corrupt(family):
 
 def test_which_moves_are_legal_is_no_part_of_the_gap():
     s, graph = subject_of("othello"), graph_of("othello")
-    curve = graph.faithfulness(s.model, s.clean, s.corrupt, sizes=[len(graph.edges)], n_random=1)
-    close(curve.sel(circuit="found").values[:, 0], metrics.log_odds()(s.model(s.clean)), 1e-3)
+    odds = metrics.log_odds()
+    curve = graph.faithfulness(
+        s.model, s.clean, s.corrupt, odds, sizes=[len(graph.edges)], n_random=0
+    )
+    close(curve.sel(circuit="found").values[:, 0], odds(s.model(s.clean)), 1e-3)
 
 
 @pytest.mark.parametrize("family", ["maia2", "maia3", "leela", "othello"])
@@ -193,6 +195,46 @@ def test_roles_split_each_edge_and_are_on_the_real_board(family):
         split.faithfulness(*pair_of(s), roles=["move_to"])
 
 
+def test_overlapping_roles_keep_the_graphs_order():
+    s, roles = subject_of("maia3"), {"to": "move_to", "empty": "empty"}
+    graph = ml.find_circuit(*pair_of(s), roles=roles, steps=1)
+    graph = replace(graph, edges=graph.edges.query("place == 'to'"))
+    flags = {name: ml.label_concepts(s.clean, roles[name]) for name in reversed(roles)}
+
+    def tested(roles):
+        curve = graph.faithfulness(*pair_of(s), sizes=[len(graph.edges)], roles=roles, n_random=0)
+        return curve.change().values, graph.verify(*pair_of(s), k=1, roles=roles).patched
+
+    for given in (dict(reversed(roles.items())), flags):
+        for ours, expected in zip(tested(given), tested(None), strict=True):
+            close(ours, expected, 0)
+    for others in ({"to": "move_to"}, roles | {"king": "king_mine"}, roles | {"to": "move_from"}):
+        with pytest.raises(ValueError, match="Pass the roles"):
+            tested(others)
+
+
+def test_a_graph_knows_what_it_scored(tmp_path):
+    s = subject_of("maia2")
+    model, *pair = s.model, s.clean.with_elo(2000), s.clean.with_elo(1000)
+    first, last = ([str(list(b.legal_moves)[i]) for b in s.clean.boards] for i in (0, -1))
+    named, of_value, default = (
+        ml.Graph.load(ml.find_circuit(model, *pair, metric).save(tmp_path / "graph.json"))
+        for metric in (metrics.log_odds(first), metrics.value(), None)
+    )
+    for call in (
+        lambda: named.verify(model, *pair, k=1),
+        lambda: named.verify(model, *pair, metrics.log_odds(last), k=1),
+        lambda: named.faithfulness(model, *pair),
+        lambda: of_value.faithfulness(model, *pair),
+        lambda: default.verify(model, *pair, metrics.log_odds(first), k=1),
+    ):
+        with pytest.raises(ValueError, match="Pass the metric"):
+            call()
+    some = named.verify(model, *(x[2:] for x in pair), metrics.log_odds(first[2:]), k=1)
+    meant = of_value.faithfulness(model, *pair, metrics.log_odds(), sizes=[1], n_random=0)
+    assert (some.n.item(), meant.name) == (2, "log-odds")
+
+
 def test_rounds_and_plain_functions_change_nothing_and_undefined_positions_do_not_count(
     monkeypatch,
 ):
@@ -210,17 +252,17 @@ def test_rounds_and_plain_functions_change_nothing_and_undefined_positions_do_no
         close(found.scores["gap"], expected.scores["gap"], 1e-6)
 
 
-def test_an_interval_is_by_game_and_at_least_students():
+def test_an_interval_is_that_of_a_result_of_the_same_numbers():
     s, metric = subject_of("maia2"), metrics.value()
     clean, corrupt = s.many[:8].with_elo(2000), s.many[:8].with_elo(1000)
     edge = (graph := ml.find_circuit(s.model, clean, corrupt, metric, steps=1)).edges.iloc[0]
-    by_game = [
-        weights(ml.find_circuit(s.model, clean[rows], corrupt[rows], metric, steps=1))[*edge[KEY]]
-        for rows in (clean.game == game for game in set(clean.game))
+    each = [
+        weights(ml.find_circuit(s.model, *one, metric, steps=1))[*edge[KEY]]
+        for one in zip(clean, corrupt, strict=True)
     ]
-    low, high = stats.ttest_1samp(by_game, 0).confidence_interval()
-    close(edge.weight, np.mean(by_game), 1e-6)
-    assert edge.weight - 4 * (high - low) < edge.low <= low < high <= edge.high
+    expected = ml.Result.of("weight", each, clean).estimate()
+    found = [edge.weight, edge.low, edge.high]
+    np.testing.assert_allclose(found, [expected[x] for x in ("mean", "low", "high")], rtol=1e-3)
     assert graph.edges.query("source == 'input'").high.eq(0).all()
 
 
@@ -234,6 +276,13 @@ def test_a_real_circuit_beats_random_ones_on_other_games(mini, many, tmp_path):
     with pytest.raises(ValueError, match="Test larger ones"):
         curve.fewest_edges(2)
     loaded = ml.Result.load(curve.save(tmp_path / "curve.nc"))
+    assert (loaded.fewest_edges(0.8), loaded.about) == (20, curve.about)
+    pd.testing.assert_frame_equal(loaded.against_random(), curve.against_random())
+    alone = graph.faithfulness(mini, *held_out, sizes=[1, 20], n_random=0)
+    alone = ml.Result.load(alone.save(tmp_path / "curve.nc"))
+    close(alone.values, curve.sel(circuit=["found"]).values)
+    with pytest.raises(ValueError, match="No random circuits"):
+        alone.against_random()
     (axes,) = loaded.normalized().plot().axes
     close(axes.lines[0].get_ydata(), curve.normalized().sel(circuit="found").mean())
 

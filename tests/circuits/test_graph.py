@@ -322,6 +322,21 @@ def test_roles_may_name_squares_as_they_do_in_patch(rated_net, positions):
     assert {"input@from", "input@corner"} <= {*by_name.index}
 
 
+def test_a_test_keeps_the_graphs_order_of_roles_and_opens_whole(
+    net, transcoders, positions, tmp_path
+):
+    some, roles = positions[:3], ["move_to", "empty"]
+    graph = ml.trace(net, transcoders, some, some.moves, roles=roles, keep=1, max_features=12)
+    setup = net, transcoders, some, some.moves
+    expected = graph.faithfulness(*setup, n_random=2)
+    loaded = ml.Result.load(expected.save(tmp_path / "tested.nc"))
+    assert loaded.against_random().to_dict() == expected.against_random().to_dict()
+    for _ in ("as made today", "as an earlier release stored it"):
+        found = graph.faithfulness(*setup, roles=roles[::-1], n_random=0)
+        close(found.values, expected.sel(circuit=["traced", "no features"]).values)
+        graph.about.pop("places", None)
+
+
 def test_the_heads_of_edges_go_into_groups(net, position, graph):
     edges = graph.to_frame().dropna(subset="head").head(1)
     layer, head = edges.iloc[0][["layer", "head"]]
