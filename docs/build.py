@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import ChainMap
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +30,13 @@ from traitlets.config import Config
 from docs import reference
 
 ROOT = Path(__file__).resolve().parents[1]
-PUZZLES = "lichess_db_puzzle.csv.zst"
-SHARED_PUZZLES = ROOT.parent / "shared/data/chess/puzzles.csv.zst"
+SHARED = ROOT.parent / "shared/data"
+DOWNLOADS = {
+    "lichess_db_puzzle.csv.zst": {"lichess_db_puzzle.csv.zst": "chess/puzzles.csv.zst"},
+    '"maia-1100"': {f"cache/models/maia-{n}.pb.gz": f"maia1/maia-{n}.pb.gz" for n in (1100, 1900)},
+}
+"""What a reader would download for a tutorial whose code has these words: where each file goes in
+the tutorial's folder, and which file in `SHARED` stands in for it."""
 KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 OUTPUT = "<!-- output -->"
 PROGRESS_BAR = "application/vnd.jupyter.widget-view+json"
@@ -88,16 +94,21 @@ def run_tutorial(path: Path) -> None:
     notebook = nbformat.read(path, as_version=4)
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     with tempfile.TemporaryDirectory() as folder:
-        if any(PUZZLES in cell.source for cell in cells):
-            if not SHARED_PUZZLES.exists() and not os.environ.get("CI"):
-                print(f"{path.stem} is shown without its outputs: it needs {SHARED_PUZZLES}.")
+        needed = (
+            files for word, files in DOWNLOADS.items() if any(word in c.source for c in cells)
+        )
+        for name, source in ChainMap(*needed).items():
+            if not (SHARED / source).exists() and not os.environ.get("CI"):
+                print(f"{path.stem} is shown without its outputs: it needs {SHARED / source}.")
                 return
-            shutil.copyfile(SHARED_PUZZLES, Path(folder, PUZZLES))
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(SHARED / source, Path(folder, name))
         config = Config(
             KernelManager={"transport_encryption": "auto"},
             NotebookClient={"record_timing": False, "store_widget_state": False},
         )
-        nbclient.execute(notebook, cwd=folder, config=config)
+        environment = os.environ | {"MAIALENS_CACHE": str(Path(folder, "cache"))}
+        nbclient.NotebookClient(notebook, config=config).execute(cwd=folder, env=environment)
 
     page = path.with_suffix(".html")
     text, *after_cells = page.read_text(encoding="utf-8").split(OUTPUT)

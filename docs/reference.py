@@ -56,11 +56,15 @@ OUTLINE = {
         plays_like maialens.analysis.rating_match:RatingMatch fine_tune
         maialens.analysis.tuning:Gains play_match Player
         maialens.analysis.matches:Match""",
-    "How do two networks differ?": "compare.similarity compare.stitch compare.Stitch",
+    "How do two networks differ?": """
+        compare.similarity compare.stitch compare.Stitch train_crosscoder compare.Crosscoder
+        compare.Differences""",
     "How sure is a result, and how do I show it?": "Result explore "
     + " ".join(f"viz.{name}" for name in maialens.viz.__all__),
     "How do I run a whole study, or a large one?": """
-        maialens.paper.reproduce:reproduce maialens.paper.settings:Settings ray_cluster Cluster""",
+        maialens.paper.reproduce:reproduce maialens.paper.settings:Settings
+        maialens.maia1_study.reproduce:reproduce maialens.maia1_study.settings:Settings
+        ray_cluster Cluster""",
     "How do I do the same for Othello?": """
         maialens_adapters.othello:Games maialens_adapters.othello:HookedOthello
         maialens_adapters.othello.model:OthelloOutput maialens_adapters.othello:label_boards

@@ -23,6 +23,7 @@ EXPERIMENT_NAMES = {
         *("training", "concepts", "squares", "levels", "maia1", "grid"),
     ),
     "playing-dumb": ("heads", "probes", "steering", "matches"),
+    "maia1": ("boosting", "knowledge", "features", "ladder"),
 }
 
 
@@ -62,8 +63,9 @@ def _parser() -> argparse.ArgumentParser:
     studies = [*EXPERIMENT_NAMES, *entry_points(group="maialens.studies").names]
     about = "name it first; by default the first paper. Those of adapters have their own --help"
     add("study", nargs="?", choices=studies, default="paper", help=about)
-    add("--out", metavar="DIR", help="default: runs/reproduce, or runs/playing-dumb")
-    add("--model", default="mini", help="a Maia-2 or Maia-3: a name, a file or a folder")
+    add("--out", metavar="DIR", help="default: runs/reproduce, or runs/ and the study's name")
+    add("--model", help="a Maia-2 or Maia-3: a name, a file or a folder; default: mini")
+    add("--maia1", metavar="DIR", help="the nine Maia-1 files; the study maia1 can download them")
     add("--evals", metavar="FILE", help="best moves in Lichess's format; else Stockfish is asked")
     add("--depth", type=int, default=8, help="Stockfish's depth; default: %(default)s")
     add("--seed", type=int, default=0, help="for the split, the SAEs and the random features")
@@ -75,7 +77,6 @@ def _parser() -> argparse.ArgumentParser:
     protocols = ("default", "squares", "paper", "authors")
     add("--protocol", choices=protocols, help="of steering; squares for a Maia-3 unless given")
     add("--estimate", action="store_true", help="say how long it would take, and stop")
-    add("--maia1", metavar="DIR", help="the nine Maia-1 files, to compare with")
     _add_run_options(reproduce)
     _add_ray_option(reproduce)
 
@@ -199,16 +200,31 @@ def _reproduce(args: argparse.Namespace) -> None:
     if args.study not in EXPERIMENT_NAMES:
         raise ValueError(f"Name the study before any option: maialens reproduce {args.study} ...")
     out = args.out or f"runs/{'reproduce' if args.study == 'paper' else args.study}"
-    names = ("model", "games", "evals", "only", "redo", "device")
+    names = ("games", "evals", "only", "redo", "device")
     options = {"out": out} | {name: getattr(args, name) for name in names} | _read_options(args)
-    (_first_paper if args.study == "paper" else _playing_dumb)(args, options)
+    if args.study == "maia1":
+        _maia1(args, options)
+    else:
+        run = _first_paper if args.study == "paper" else _playing_dumb
+        run(args, options | {"model": args.model or "mini"})
     if not args.estimate:
         print(printable(f"Report: {Path(out, 'report.html')}"))
 
 
+def _maia1(args: argparse.Namespace, options: dict[str, Any]) -> None:
+    for option in ("model", "full", "protocol", "estimate", "ray"):
+        if getattr(args, option):
+            raise ValueError(f"The study maia1 takes no --{option}.")
+    from maialens.maia1_study.reproduce import reproduce
+    from maialens.maia1_study.settings import Settings
+
+    settings = Settings(seed=args.seed, engine_depth=args.depth)
+    reproduce(maia1=args.maia1, settings=settings, **options)
+
+
 def _playing_dumb(args: argparse.Namespace, options: dict[str, Any]) -> None:
     if args.protocol or args.estimate or args.maia1:
-        raise ValueError("--protocol, --estimate and --maia1 are for the first paper alone.")
+        raise ValueError("--protocol, --estimate and --maia1 are not for playing-dumb.")
     from maialens.playing_dumb.reproduce import reproduce
     from maialens.playing_dumb.settings import Settings
 

@@ -3,7 +3,12 @@
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
-SAES = ("mini", "maia3-mini", *(f"maia3-mini-mlp-{layer}" for layer in range(4)))
+SAES = (
+    "mini",
+    "maia3-mini",
+    *(f"maia3-mini-mlp-{layer}" for layer in range(4)),
+    *(f"maia-{elo}" for elo in range(1100, 2000, 100)),
+)
 """The SAEs that ship, each under its model's name, and the transcoders."""
 
 

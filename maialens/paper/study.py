@@ -23,7 +23,6 @@ from maialens.paper.concept_detectors import (
     fit_detectors,
     fit_dimensions,
 )
-from maialens.paper.maia1_files import maia1_files
 from maialens.paper.settings import Settings
 from maialens.paper.square_threats import FOLDER, SquareData, SquareThreats
 from maialens.paper.steering import Steering
@@ -32,6 +31,7 @@ from maialens.reports import LevelRuns, PathLike
 from maialens.reports.chess_study.autoencoders import Autoencoders
 from maialens.reports.chess_study.effects import Effects, pick_strength
 from maialens.reports.chess_study.intervention_set import InterventionSet
+from maialens.reports.chess_study.maia1_networks import maia1_folder
 from maialens.reports.chess_study.study import SEARCH_RECORD, ChessStudy, Split
 
 OUTPUTS = ("saes", "activations", "checkpoints", "untrained", FOLDER, SEARCH_RECORD)
@@ -62,7 +62,7 @@ class Study(ChessStudy):
         super().__init__(out, model, games, evals, given, device, read_options)
         self.protocol = protocols.for_model(self.model, given.protocol)
         self.settings = self.samples.settings = replace(given, protocol=self.protocol, **seeded)
-        self.maia1, self.cluster = maia1_files(maia1), cluster
+        self.maia1, self.cluster = maia1_folder(maia1), cluster
         self.level_runs: dict[InterventionSet, LevelRuns] = {}
         hooks = protocols.sites(self.protocol, self.model.cfg.n_layers)
         self.autoencoders = Autoencoders(self.model, hooks, self.samples, self.folder, cluster)

@@ -99,6 +99,6 @@ def _overlooked(
     model: ml.ChessModel, positions: ml.Positions
 ) -> Bool[np.ndarray, "position concept"]:
     weak, strong = (
-        ml.concepts.addressed(positions, m) for m in top_moves(model, positions, (0, 10)).T
+        ml.concepts.addressed(positions, m) for m in top_moves(model, positions, ends_only=True).T
     )
     return strong & ~weak

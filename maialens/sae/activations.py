@@ -153,7 +153,7 @@ class Activations:
                 # Before the next group is read, or both would be in memory.
                 del rows
 
-    def _beside(self, target: Self) -> Self:
+    def _beside(self, target: Self) -> "Activations":
         """Each vector followed by that of a transcoder's target at the same place."""
         if (
             replace(target.site, hook_name=self.site.hook_name) != self.site

@@ -31,7 +31,8 @@ from maialens.sae.config import SAETraining
 from maialens.sae.sparsity import set_l0
 from maialens.sae.training import Device, train_sae
 
-Key = int | str
+Key = Any
+"""What names a network: a whole number, such as its rating, or a string."""
 Vectors = Float[Tensor, "row _width"]
 Features = Float[Tensor, "row feature"]
 

@@ -53,7 +53,8 @@ def load_sae(
 
     Args:
         folder: The folder; or `"mini"` or `"maia3-mini"`, for the SAE that ships with that model;
-            or `"maia3-mini-mlp-0"` to `"maia3-mini-mlp-3"`, for its transcoders.
+            or `"maia3-mini-mlp-0"` to `"maia3-mini-mlp-3"`, for its transcoders; or
+            `"maia-1100"` to `"maia-1900"`, for that network's part of one crosscoder.
             With `sae_id`, it is a repository on the hub, as in `"user/my-saes"`.
         device: Where the SAE runs. By default CUDA if there is one, else the CPU.
         sae_id: The SAE's folder in that repository. `sae_lens.SAE.from_pretrained` fetches it, and

@@ -21,11 +21,11 @@ from safetensors.torch import load_file, save_file
 import maialens
 from maialens import HookedMaia
 from maialens.model import checkpoints
-from maialens.paper.maia1_files import maia1_files
 from maialens.paper.settings import Settings
 from maialens.paper.study import Study
 from maialens.plumbing import downloads
 from maialens.plumbing.downloads import DownloadError
+from maialens.reports.chess_study.maia1_networks import maia1_networks
 from tests.helpers import close, shared_file
 
 HUB_PATH = "/shermansiu/maia2-rapid/resolve/main/original/model.pt"
@@ -264,11 +264,11 @@ def test_a_checkpoint_is_known_by_its_content_and_not_its_name(released, tmp_pat
 def test_maia1s_files_are_known_by_their_content(tmp_path):
     folder = shutil.copytree(shared_file("maia1"), tmp_path / "nine", copy_function=shutil.copyfile)
     folder.chmod(0o755)
-    assert len(maia1_files(folder)) == 9
+    assert len(maia1_networks(folder, "cpu")) == 9
     shutil.copyfile(folder / "maia-1900.pb.gz", path := folder / "maia-1100.pb.gz")
     assert maialens.load_model(path).name == "maia-1900"
     with pytest.raises(ValueError, match="is not the released maia-1100"):
-        maia1_files(folder)
+        maia1_networks(folder, "cpu")
     path.write_bytes(gzip.compress(gzip.decompress(path.read_bytes()), 1))
     assert maialens.load_model(path).name == "nine/maia-1100.pb.gz"
 

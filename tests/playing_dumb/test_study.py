@@ -170,7 +170,7 @@ def test_probes_are_scored_by_balanced_accuracy(study):
 
 def test_the_command_finds_each_study(tmp_path, capsys):
     assert cli.main(["reproduce", "playing-dumb", "--protocol", "paper"]) == 1
-    assert "first paper alone" in capsys.readouterr().err
+    assert "not for playing-dumb" in capsys.readouterr().err
     for study, own in (("playing-dumb", "matches"), ("othello", "legality")):
         assert cli.main(["reproduce", study, "--out", str(tmp_path), "--only", "none"]) == 1
         assert own in capsys.readouterr().err

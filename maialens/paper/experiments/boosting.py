@@ -12,17 +12,13 @@ from maialens.reports import (
     board_svg,
     draw_baseline,
     draw_series,
-    over_controls,
-    over_runs,
-    series,
     style,
 )
 from maialens.reports.chess_study.effects import Effects
 from maialens.reports.chess_study.intervention_set import piece_types
+from maialens.reports.chess_study.steering import boosting_numbers, search_numbers
 
 LEVEL_AXIS = "level (0: below 1100, 10: from 2000)"
-_CAN_BE_WRONG = slice(0, 9)
-"""Every case is answered rightly at level 10."""
 
 
 def run(study: Study) -> Numbers:
@@ -30,32 +26,10 @@ def run(study: Study) -> Numbers:
     steering, cases, strengths = study.steering, study.cases.held_out, study.settings.strengths
     own = Effects.of(study.steer_along(steering.rows, strengths))
     random = Effects.of(steering.by_features(cases, strengths, random_features(study)))
-    chosen, control = own.sel(strength=study.strength), random.sel(strength=study.strength)
-    return {
-        "n_positions": len(cases),
-        "n_games": len(set(cases.positions.game)),
-        "n_choosing_positions": len(study.cases.training),
-        "search": {
-            **study.search.counts,
-            "left_out": study.cases.left_out,
-            "read": study.search.read_report,
-        },
-        "strength": study.strength,
-        "feature": chosen.estimates(),
-        "random": control.estimates(),
-        "feature_less_random": over_controls(chosen.shift.sel(run=0), control.shift),
-        "fixed_by_level": {
-            "feature": series(chosen.fixed.sel(level=_CAN_BE_WRONG), "level"),
-            "random": over_runs(control.fixed.sel(level=_CAN_BE_WRONG), "level"),
-        },
-        "fixed_by_strength": series(own.fixed, "strength"),
-        "kept_by_strength": series(own.kept, "strength"),
-        "shift_by_strength": {
-            "feature": series(own.shift, "strength"),
-            "random": over_runs(random.shift, "strength"),
-        },
-        "example": _worked_example(study, chosen),
-    } | ({"picked": picked} if (picked := study.threats.about()) else {})
+    numbers = search_numbers(study.cases, study.search)
+    numbers |= boosting_numbers(own, random, study.strength)
+    numbers["example"] = _worked_example(study, own.sel(strength=study.strength))
+    return numbers | ({"picked": picked} if (picked := study.threats.about()) else {})
 
 
 def random_features(study: Study) -> Int[np.ndarray, "run 64"]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 import chess
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
 import maialens as ml
@@ -17,13 +17,10 @@ from maialens.reports import (
     draw_bars,
     draw_baseline,
     draw_series,
-    over_controls,
-    paired,
-    series,
     style,
 )
 from maialens.reports.chess_study.effects import Effects
-from maialens.reports.chess_study.intervention_set import InterventionSet, piece_types
+from maialens.reports.chess_study.steering import control_numbers, other_pieces
 
 RIVALS = {
     "feature": "the square's feature",
@@ -45,19 +42,10 @@ def run(study: Study) -> Numbers:
         else:
             rates = study.steer_along(vectors, strengths)
         effects = Effects.of(rates)
-        chosen = effects.sel(strength=study.strength)
-        shift = chosen.shift.averaged("run")
         if name == "feature":
-            own_shift = shift
-        cosines = torch.cosine_similarity(by_name["feature"], vectors, dim=-1)
-        lead = (
-            paired(own_shift - shift) if name in RIVALS else over_controls(own_shift, chosen.shift)
-        )
-        numbers[name] = chosen.estimates() | {
-            "feature_less": lead,
-            "cosine": cosines[:, cases.square].mean(),
-            "shift_by_strength": series(effects.shift, "strength"),
-        }
+            own = effects
+        cosines = torch.cosine_similarity(by_name["feature"], vectors, dim=-1)[:, cases.square]
+        numbers[name] = control_numbers(own, effects, study.strength) | {"cosine": cosines.mean()}
 
     edits = protocols.reconstructed(study.steering.sae, study.protocol)
     metric = ml.metrics.best_move_rate(cases.best)
@@ -97,23 +85,6 @@ def directions(study: Study) -> dict[str, Float[Tensor, "run 64 width"]]:
         "other_square": rows[other_square],
         "random": torch.randn(n_runs, n_random, rows.shape[1], generator=random).expand(-1, 64, -1),
     }
-
-
-def other_pieces(cases: InterventionSet, n_runs: int, seed: int) -> Int[np.ndarray, "run position"]:
-    """Draw the square of another of the mover's pieces, for each run and case.
-
-    Args:
-        cases: The cases.
-        n_runs: How many to draw for each.
-        seed: The seed of the draw.
-
-    Returns:
-        Squares from the mover's side. The king's is drawn only where it is the one other piece.
-    """
-    pieces = piece_types(cases.positions)
-    pieces[np.arange(len(cases)), cases.square] = 0
-    noise = np.random.default_rng(seed).random((n_runs, *pieces.shape))
-    return np.where(pieces > 0, noise + (pieces != chess.KING), -1).argmax(-1)
 
 
 def draw(numbers: Numbers) -> dict[str, object]:

@@ -4,14 +4,12 @@ import maialens as ml
 from maialens.paper.experiments.levels import in_parts, kinds, shares
 from maialens.paper.study import Study
 from maialens.reports import Numbers
+from maialens.reports.chess_study.maia1_networks import maia1_networks
 
 
 def run(study: Study) -> Numbers:
     """Returns the shares, with each network in the place of one rating level."""
-    networks = {
-        ml.LEVEL_ELOS[level]: ml.load_model(str(path), study.model.device)
-        for level, path in study.maia1.items()
-    }
+    networks = maia1_networks(study.maia1, study.model.device)
     positions, evaluations = study.evaluated
     parts = [
         kinds(ml.skill_sweep(networks, part), known)

@@ -31,6 +31,7 @@ from maialens.reports import Numbers
 _MY_PIECES = concepts.PIECE_CONCEPTS[: 6 * 64]
 _AT_ONCE = 2048
 NO_SQUARE = -1
+Rated = ChessModel | Mapping[int, ChessModel]
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +112,7 @@ def with_threats(positions: Positions) -> Positions:
     return positions[(threats & (piece_types(positions) != chess.KING)).any(1)]
 
 
-def candidates(model: ChessModel, positions: Positions) -> Positions:
+def candidates(model: Rated, positions: Positions) -> Positions:
     """Keep the positions that may be cases, as far as can be told without an engine.
 
     Args:
@@ -125,39 +126,50 @@ def candidates(model: ChessModel, positions: Positions) -> Positions:
     return positions[np.concatenate([np.zeros(0, dtype=bool), *flags])]
 
 
-def _is_candidate(model: ChessModel, positions: Positions) -> Bool[np.ndarray, " position"]:
-    start = model.board_point.name
-    unrated = model(positions, stop_at=start)
+def _is_candidate(model: Rated, positions: Positions) -> Bool[np.ndarray, " position"]:
+    weak, *_, strong = _ratings(model)
+    if isinstance(model, ChessModel):
+        start = model.board_point.name
+        unrated = model(positions, stop_at=start)
 
     def resolved(rows: Bool[np.ndarray, " position"], elo: int) -> Bool[np.ndarray, "row 64"]:
-        output = model(positions[rows].with_elo(elo), start_at=start, activation=unrated[rows])
+        if isinstance(model, ChessModel):
+            output = model(positions[rows].with_elo(elo), start_at=start, activation=unrated[rows])
+        else:
+            output = model[elo](positions[rows])
         return _resolved(positions[rows], output.top_index.cpu().numpy())
 
     standing = label_concepts(positions, concepts.THREATENED_CONCEPTS)
-    standing &= ~resolved(np.ones(len(positions), dtype=bool), LEVEL_ELOS[0])
+    standing &= ~resolved(np.ones(len(positions), dtype=bool), weak)
     # In half of the positions, level 0 leaves no threat for level 10 to resolve.
     flags = np.asarray(standing.any(1))
     if flags.any():
-        flags[flags.nonzero()] = (standing[flags] & resolved(flags, LEVEL_ELOS[-1])).any(1)
+        flags[flags.nonzero()] = (standing[flags] & resolved(flags, strong)).any(1)
     return flags
 
 
 def top_moves(
-    model: ChessModel, positions: Positions, levels: Sequence[int] = range(11)
+    model: Rated, positions: Positions, ends_only: bool = False
 ) -> Int[np.ndarray, "position level"]:
-    """Find the top move at each of some levels, in little memory.
+    """Find the top move with both players at each level, in little memory.
 
     Args:
-        model: The model.
+        model: The model, or networks by their ratings, which then stand for the levels.
         positions: Any number of positions.
-        levels: The levels, each for both players.
+        ends_only: Whether to run only the lowest level and the highest.
 
     Returns:
         The moves' policy indices.
     """
-    sweeps = (skill_sweep(model, part, levels=levels) for part in positions.batches(_AT_ONCE))
-    none = np.zeros((0, len(levels)), dtype=int)
+    elos = _ratings(model)
+    elos = [elos[0], elos[-1]] if ends_only else elos
+    sweeps = (skill_sweep(model, part, elos=elos) for part in positions.batches(_AT_ONCE))
+    none = np.zeros((0, len(elos)), dtype=int)
     return np.concatenate([none, *(sweep.top_index.cpu().numpy() for sweep in sweeps)])
+
+
+def _ratings(model: Rated) -> list[int]:
+    return sorted(model if isinstance(model, Mapping) else LEVEL_ELOS)
 
 
 def is_transitional(right: Bool[np.ndarray, "position level"]) -> Bool[np.ndarray, " position"]:
@@ -173,7 +185,7 @@ def is_transitional(right: Bool[np.ndarray, "position level"]) -> Bool[np.ndarra
 
 
 def select_cases(
-    model: ChessModel,
+    model: Rated,
     positions: Positions,
     evaluations: Sequence[Evaluation],
     left_out: Counter[str],

@@ -123,6 +123,24 @@ class Samples:
         found = _first(chunks, self.settings.n_all_levels)
         return found[np.sort(np.unique(found.epds, return_index=True)[1])]
 
+    def openings(self, n_wanted: int) -> Positions:
+        """Draw positions from which to play matches.
+
+        Args:
+            n_wanted: How many.
+
+        Returns:
+            The first position that the filter keeps of each held-out game, without repeated boards.
+        """
+        found = Positions.concat([self.training[:0]])
+        for chunk in self.stream():
+            found = Positions.concat([found, chunk[self.is_held_out(chunk)]])
+            for identity in ("game", "identity"):
+                found = found[np.sort(np.unique(getattr(found, identity), return_index=True)[1])]
+            if len(found) >= n_wanted:
+                break
+        return found[:n_wanted]
+
     def is_new(self, positions: Positions) -> Bool[np.ndarray, " position"]:
         """Find the boards that may be reported. Openings recur, even between different games.
 

@@ -56,12 +56,23 @@ class ChessStudy:
         if settings.strict:
             read_options = _with_maia2s_filter(files, read_options)
         self.sources = Sources(files, evals, read_options, settings.engine_depth)
-        self.model = _rated_chess_model(model, device)
-        # The papers are about boards alone, and evaluations know no history.
-        self.sources.drops_history = self.model.reads_history
+        self.model = self.load(model, device)
         if settings.strict and not read_options.get("speed"):
             self.sources.read_options["speed"] = "blitz" if self.model.name == "blitz" else "rapid"
         self.samples = Samples(self.sources, settings)
+
+    def load(self, model: PathLike, device: str | None) -> ml.ChessModel:
+        """Returns the model, which must be one that takes ratings."""
+        found = ml.load_model(model, device)
+        if not (isinstance(found, ml.ChessModel) and found.takes_ratings):
+            raise ValueError(
+                f"The paper is about what a rating changes, and {found.name} takes none. "
+                "Use a Maia-2 or a Maia-3, such as mini or maia3-mini. For Maia-1, run "
+                "`maialens reproduce maia1`."
+            )
+        # The papers are about boards alone, and evaluations know no history.
+        self.sources.drops_history = found.reads_history
+        return found
 
     @property
     def made_by(self) -> dict[str, Any]:
@@ -126,16 +137,6 @@ class ChessStudy:
                 f"Candidates left out:{reasons or ' none'}"
             )
         return split
-
-
-def _rated_chess_model(name: PathLike, device: str | None) -> ml.ChessModel:
-    model = ml.load_model(name, device)
-    if not (isinstance(model, ml.ChessModel) and model.takes_ratings):
-        raise ValueError(
-            f"The paper is about what a rating changes, and {model.name} takes none. "
-            "Use a Maia-2 or a Maia-3, such as mini or maia3-mini."
-        )
-    return model
 
 
 def _with_maia2s_filter(files: Sequence[PathLike], options: dict[str, Any]) -> dict[str, Any]:
