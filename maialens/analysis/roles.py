@@ -21,7 +21,8 @@ class Role:
         if len(self.each.values) != len(batch):
             raise ValueError(
                 f"The role {name!r} has {len(self.each.values)} entries for {len(batch)} "
-                "positions. Give one each or, for the same ones in every position, a set."
+                "positions. Give one each or, for the same ones in every position, a set. For "
+                "several concepts together, give label_concepts(positions, names).any(-1)."
             )
         flags_along(axis, self.each[:1], batch[:1])
 

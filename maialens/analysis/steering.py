@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from jaxtyping import Float
+from torch import Tensor, nn
 
 from maialens.board.ratings import Ratings
 from maialens.hooks import edits
@@ -19,7 +21,7 @@ from maialens.hooks.direction import Direction
 from maialens.hooks.edits import Amount, Each, Edit, Edits, Index, as_list, spread
 from maialens.hooks.model import HookedModel
 from maialens.hooks.names import HookName
-from maialens.hooks.point import UNIT
+from maialens.hooks.point import UNIT, Point
 from maialens.hooks.saes import SAE, check_supported, decoder_rows, is_pooled, writes_at
 from maialens.hooks.units import one_unit, unit_indices
 from maialens.sae.features import edit_within, fingerprint_needed
@@ -112,7 +114,7 @@ def add_feature(
 def scale_feature(
     sae: SAE | HookName,
     feature: Index,
-    factor: Amount,
+    factor: Amount | Tensor | np.ndarray,
     *,
     allow_other_model: bool = False,
     **index: Index,
@@ -122,7 +124,8 @@ def scale_feature(
     Args:
         sae: The SAE or transcoder; or a hook point, to edit its neurons, channels or heads.
         feature: A unit's index or name, a list of them, or `Each(indices)` for one per position.
-        factor: One number, or `Each(numbers)`. A factor of 0 ablates the feature.
+        factor: One number, or `Each(numbers)`. A factor of 0 ablates the feature. For a list of an
+            SAE's features it may also be an array with a factor for each, such as trained gains.
         allow_other_model: Whether the edit may be used on other weights than the SAE's own.
         **index: For units on each token or square, where to act, such as `square="e4"`.
 
@@ -133,7 +136,25 @@ def scale_feature(
     ...     ml.feature_activations(model, sae, positions, [7, 8]).any().item()
     False
     """
-    return _of_feature(edits.scale("", factor, **index), sae, feature, allow_other_model)
+    if isinstance(factor, Tensor | np.ndarray) and factor.ndim and isinstance(sae, nn.Module):
+        indices = unit_indices(sae, feature)
+        if isinstance(feature, Each) or factor.shape != indices.shape:
+            raise ValueError(
+                "An array of factors needs a list of as many features. For a factor in each "
+                "position, pass Each(factors)."
+            )
+        gains = torch.ones(sae.cfg.d_sae).index_copy(
+            0, indices, torch.as_tensor(factor).cpu().float()
+        )
+        edit = Edit("", times_gains, (gains,), index, row_wise=True)
+    else:
+        edit = edits.scale("", factor, **index)
+    return _of_feature(edit, sae, feature, allow_other_model)
+
+
+def times_gains(features: Tensor, _: Point, gains: Float[Tensor, "1 feature"]) -> Tensor:
+    """An edit's function that multiplies each feature by a factor of its own."""
+    return features * gains[0]
 
 
 def clamp_feature(

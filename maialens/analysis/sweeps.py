@@ -55,7 +55,8 @@ def sweep(
 
     Args:
         model: The model, or a mapping from ratings to networks, which repeats the grid on each.
-            `edit` then also gets `elo`, to make the edit for that network.
+            `edit` then also gets `elo`, to make the edit for that network. A metric without moves
+            of its own is about the strongest network's top move.
         positions: The positions to run.
         edit: A function that takes one label of each axis, by name, and returns an edit or
             several. It is called once for each cell.

@@ -14,6 +14,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from maialens.analysis.descent import Descent, Loss, RowIndices, Teacher, kept_if_room, towards
+from maialens.analysis.steering import times_gains
 from maialens.hooks.call import Call
 from maialens.hooks.contract import Batch, Inputs, Output
 from maialens.hooks.edits import Each, Edit, Index
@@ -37,7 +38,8 @@ _WEIGHTS_LR, _EDITS_LR = 1e-3, 3e-2
 class Gains(Edit):
     """The edit that multiplies each feature of an SAE by a factor of its own.
 
-    `gains.at(feature=[3, 7])` applies only some of the factors.
+    `gains.at(feature=[3, 7])` applies only some of the factors. To keep the edit, store its
+    `vector`: `scale_feature(sae, range(len(vector)), vector)` makes it again.
 
     >>> gains = ml.fine_tune(model, positions, teacher=model, parts=sae, steps=2)
     >>> gains.vector.unique().tolist()
@@ -205,12 +207,8 @@ def _weights_of(model: HookedModel[Any, Any], parts: str | Sequence[str]) -> lis
 
 def _gains_of(sae: SAE, features: Index | Sequence[int | str] | None) -> Edit:
     index = {} if features is None else {"feature": unit_indices(sae, features).tolist()}
-    gains = Gains("", _times_gains, (torch.ones(sae.cfg.d_sae),), index, row_wise=True)
+    gains = Gains("", times_gains, (torch.ones(sae.cfg.d_sae),), index, row_wise=True)
     return edit_within(sae, "acts_post", gains, allow_other_model=False)
-
-
-def _times_gains(features: Tensor, _: Point, gains: Float[Tensor, "1 feature"]) -> Tensor:
-    return features * gains[0]
 
 
 def _trainable(edit: Edit, model: HookedModel[Any, Any]) -> tuple[Edit, list[Tensor]]:

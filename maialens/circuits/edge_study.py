@@ -7,7 +7,7 @@
 - `EdgeStudy.real_effects`: what single edges really carry, against which scores are checked.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, takewhile
 from typing import Any
@@ -24,11 +24,12 @@ from maialens.circuits.edge_runs import PairOfRuns
 from maialens.circuits.faithfulness import Faithfulness
 from maialens.circuits.places import Places, Roles
 from maialens.circuits.wiring import Wiring
-from maialens.hooks.contract import Inputs
+from maialens.hooks.contract import Batch, Inputs
 from maialens.hooks.runs import PASSES_FOR_GRADIENTS, Runs
 from maialens.measure.labels import by_name
 from maialens.measure.metrics import Metric, MetricLike, Score, as_metric, for_rows
 from maialens.measure.result import Axes, Result
+from maialens.model.chess_model import positions_of
 from maialens.plumbing.cluster import Cluster
 from maialens.plumbing.progress import progress_bar
 
@@ -38,7 +39,7 @@ Ranking = Int[np.ndarray, " _some"]
 # A score for each edge in each position, or even in each game, would outgrow the memory. So the
 # positions are scored in rounds, and their games are pooled into a fixed number of groups.
 _SCORES_AT_ONCE, _N_GROUPS_OF_GAMES = 2**22, 64
-_POSITIONS_RECORDED = 256
+_POSITIONS_RECORDED, _PAIRS_RECORDED = 256, 16
 _PASSES_HELD = 1 + PASSES_FOR_GRADIENTS
 
 
@@ -121,8 +122,25 @@ class EdgeStudy:
         sums[counts == 0] = np.nan
         summary = Result.of("weight", sums, range(len(sums)), axes, gap=counts).summary()
         table = summary[["mean", "low", "high"]].set_axis(["weight", "low", "high"], axis=1)
-        scored = {"top_move": is_about_top_move(self.metric), "moves": moves}
+        scored = {
+            "top_move": is_about_top_move(self.metric),
+            "moves": moves,
+            "pairs": self.pair_ids(),
+        }
         return table.set_axis(self.labels), float(total_gap / counts.sum()), scored
+
+    def is_reverse_of(self, pairs: Collection[str]) -> bool:
+        """Whether some of these pairs are among another study's `pair_ids`, but turned round."""
+        own = self.pair_ids()
+        return any(">".join(one.split(">")[::-1]) in pairs and one not in pairs for one in own)
+
+    def pair_ids(self) -> list[str]:
+        """A hash of what each of the first few pairs' clean and corrupt runs are given."""
+        n_pairs = min(len(self.pair.clean), _PAIRS_RECORDED)
+        return [
+            ">".join(_id_of(batch[row : row + 1]) for batch in (self.pair.clean, self.pair.corrupt))
+            for row in range(n_pairs)
+        ]
 
     def numbers_of(self, edges: pd.DataFrame) -> Ranking:
         """The number of each edge in a graph's table."""
@@ -219,6 +237,11 @@ def scored_in(result: Result, n_positions: int | None = None) -> dict[str, list[
         for game, board, moves in zip(*columns, strict=True):
             found.setdefault(f"{game}:{board}", []).append(str(moves))
     return found
+
+
+def _id_of(batch: Batch) -> str:
+    positions = positions_of(batch)
+    return str(batch.identity[0]) if positions is None else positions.digest
 
 
 def _scores_of(

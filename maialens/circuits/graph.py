@@ -379,6 +379,11 @@ class EdgeGraph(Graph):
         """
         study, edges = self._study(model, clean, corrupt, metric, roles, cluster), self.top(k).edges
         self._require_own(study.metric)
+        if study.is_reverse_of(self.about["scored"]["pairs"]):
+            raise ValueError(
+                "These are the graph's own pairs, but with clean and corrupt exchanged, which "
+                "turns the sign of every effect. Pass them in the order that it was found with."
+            )
         top = edges.set_index(list(study.labels.names)).rename(columns={"weight": "mean"})
         patched = study.real_effects(study.numbers_of(edges))
         # A top move may rightly change with the ratings or the alteration of the same position.

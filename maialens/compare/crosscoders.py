@@ -23,7 +23,7 @@ from maialens.measure.metrics import MetricLike
 from maialens.measure.recording import about_call
 from maialens.measure.result import Result
 from maialens.plumbing.files import PathLike, atomic
-from maialens.sae.activations import Activations, boards_digest
+from maialens.sae.activations import Activations, Origin
 from maialens.sae.config import SAETraining
 from maialens.sae.crosscoding import Key, joint_features, train_jointly
 from maialens.sae.saved import load_sae, require_unused, save_sae
@@ -39,9 +39,9 @@ class Differences:
     `feature`."""
 
     detected: Result
-    """How well the network's own encoder recovers the shared feature: 1 less its squared error's
-    share of the feature's squared activation. It is 1 for a perfect match, about 0 or below for a
-    network that lacks the feature, and undefined for a feature that was never active."""
+    """The share of the shared feature's variance that the network's own encoder recovers. It is 1
+    for a perfect match, about 0 or below for a network that lacks the feature, and undefined for a
+    feature that was never active."""
     effect: Result
     """The metric with the feature set to zero in that network. By default it is the KL divergence
     from the unedited policy."""
@@ -126,27 +126,19 @@ class Crosscoder(Mapping[Key, SAE]):
 
         Args:
             models: The networks, by the crosscoder's keys, or one model for all keys.
-            positions: Positions from games that the crosscoder was not trained on. If the keys are
-                ratings of one model, give the same boards at each rating, by key.
+            positions: Positions from games that the crosscoder was not trained on, or the same
+                boards for each key. If each key was collected at a rating of its own, it is run at
+                that rating.
             metric: What to measure with a feature removed. By default the KL divergence.
             features: The indices or names of the features to compare. By default all.
 
         Returns:
             The two measures for each network and feature, with intervals by game.
         """
-        networks, inputs = self._by_key(models, "models"), self._by_key(positions, "positions")
+        networks = self._by_key(models, "models")
+        inputs = self._inputs_by_key(networks, positions)
         layers = {key: _layer(networks[key], inputs[key], sae) for key, sae in self.items()}
         batches = {key: layer.batch for key, layer in layers.items()}
-        if isinstance(positions, Mapping):
-            if len(set(map(boards_digest, inputs.values()))) > 1:
-                raise ValueError("Every key needs the same boards, in the same order.")
-        elif len({(id(networks[key]), reads_at(sae)) for key, sae in self.items()}) < len(
-            set(self.joint.cfg.metadata.crosscoder_data)
-        ):
-            raise ValueError(
-                "This crosscoder compares one network on different inputs, such as two ratings. "
-                "Give the positions by key, as in {elo: positions.with_elo(elo) for elo in ...}."
-            )
         first = next(iter(self))
         wanted = range(self.joint.cfg.d_sae) if features is None else features
         chosen = unit_indices(self[first], wanted)
@@ -156,8 +148,11 @@ class Crosscoder(Mapping[Key, SAE]):
         size = FEATURES_AT_ONCE // (self.joint.cfg.d_sae * reading.n_places(batches[first])) + 1
         parts = (slice(start, start + size) for start in range(0, n_rows, size))
         squares = join((self._squares(layers, rows, chosen) for rows in parts), n_rows)
+        n_places = reading.present(batches[first]).sum(1, keepdim=True)
+        mean = squares["sum"].sum(0) / n_places.sum()
+        whole = squares["square"] - 2 * mean * squares["sum"] + n_places * mean**2
         # A feature that is never active gets NaN, and no warning.
-        whole = squares["whole"] / (scale := squares["whole"].mean(0))
+        whole = whole / (scale := whole.mean(0))
         recovered = whole[:, None] - squares["error"] / scale
         grid = {"network": list(self)} | axes
         gap = whole[:, None].expand_as(recovered)
@@ -193,15 +188,19 @@ class Crosscoder(Mapping[Key, SAE]):
         """Read a crosscoder that was saved.
 
         Args:
-            folder: What was given to `save`.
+            folder: What was given to `save`, or `"maia1"` for the one that ships with maialens.
             device: Where its SAEs run. By default CUDA if there is one, else the CPU.
 
         Returns:
             The crosscoder, with its keys and its features' names.
         """
-        joint = load_sae(Path(folder, _JOINT), device)
-        keys = joint.cfg.metadata.crosscoder_keys
-        return cls({key: load_sae(Path(folder, str(key)), device) for key in keys}, joint)
+
+        def part(key: Key) -> SAE:
+            bundled = "maia1-joint" if key == _JOINT else f"maia-{key}"
+            return load_sae(bundled if folder == "maia1" else Path(folder, str(key)), device)
+
+        joint = part(_JOINT)
+        return cls({key: part(key) for key in joint.cfg.metadata.crosscoder_keys}, joint)
 
     def _by_key(self, given: Any, what: str) -> Mapping[Key, Any]:
         if not isinstance(given, Mapping):
@@ -210,23 +209,42 @@ class Crosscoder(Mapping[Key, SAE]):
             raise ValueError(f"The {what} lack the key {missing[0]!r}. The keys are {list(self)}.")
         return given
 
+    def _inputs_by_key(self, networks: Mapping[Key, Model], positions: Any) -> Mapping[Key, Any]:
+        """Each key's positions, at its own ratings if it is ratings that the keys differ in."""
+        inputs, is_by_key = self._by_key(positions, "positions"), isinstance(positions, Mapping)
+        if is_by_key and len({Origin.of(some).boards for some in inputs.values()}) > 1:
+            raise ValueError("Every key needs the same boards, in the same order.")
+        elos = {key: sae.cfg.metadata.elos for key, sae in self.items()}
+        if all(elos.values()) and len(set(map(tuple, elos.values()))) > 1:
+            return {key: networks[key].to_tokens(inputs[key], *elos[key]) for key in self}
+        runs = {
+            (id(networks[key]), reads_at(sae), is_by_key and inputs[key].digest)
+            for key, sae in self.items()
+        }
+        if len(runs) < len(set(self.joint.cfg.metadata.crosscoder_data)):
+            raise ValueError(
+                "This crosscoder compares one network on different inputs, such as boards with and "
+                "without their history. Give the positions by key, each as it was trained."
+            )
+        return inputs
+
     @torch.no_grad()
     def _squares(
         self, layers: Mapping[Key, Layers], rows: slice, chosen: Int[Tensor, " chosen"]
     ) -> dict[str, Tensor]:
-        """For some positions: each shared feature's squared activation, and each network's squared
-        error in it. Both are summed over squares or tokens."""
+        """For some positions: each shared feature's activation and its square, and each network's
+        squared error in it. All are summed over squares or tokens."""
         vectors = {key: layers[key].vectors(rows)[0].to(sae.W_dec) for key, sae in self.items()}
         first = next(iter(layers.values()))
         present = first.readings[0].present(first.batch[rows])[..., None]
 
         def summed(values: Float[Tensor, "batch place feature"]) -> Float[Tensor, "batch chosen"]:
-            return (values.cpu()[..., chosen] * present).square().sum(1)
+            return (values.cpu()[..., chosen] * present).sum(1)
 
         scaled = [vectors[key] / sae.cfg.metadata.spread for key, sae in self.items()]
         shared = joint_features(self.joint, torch.cat(scaled, dim=-1))
-        errors = [summed(sae.encode(vectors[key]) - shared) for key, sae in self.items()]
-        return {"whole": summed(shared), "error": torch.stack(errors, dim=1)}
+        errors = [summed((sae.encode(vectors[key]) - shared) ** 2) for key, sae in self.items()]
+        return {"sum": summed(shared), "square": summed(shared**2), "error": torch.stack(errors, 1)}
 
 
 def _layer(model: Model, positions: Inputs, sae: SAE) -> Layers:
@@ -266,7 +284,7 @@ def train_crosscoder(
     >>> at = {elo: positions.with_elo(elo) for elo in (1000, 2000)}
     >>> found = {elo: ml.collect(model, at[elo], "pooled")["hook_pooled"] for elo in at}
     >>> crosscoder = train_crosscoder(found, ml.SAETraining("topk", 8, k=2, steps=4, batch_size=8))
-    >>> crosscoder.compare(model, at).effect.axes, crosscoder[1000].cfg.metadata.hook_name
+    >>> crosscoder.compare(model, positions).effect.axes, crosscoder[1000].cfg.metadata.hook_name
     (('network', 'feature'), 'hook_pooled')
     """
     if not isinstance(activations, Mapping) or len(activations) < 2:

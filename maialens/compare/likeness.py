@@ -30,6 +30,7 @@ from maialens.compare.moments import (
     ridge_map,
 )
 from maialens.hooks.contract import Inputs
+from maialens.hooks.model import HookedModel
 from maialens.hooks.names import NamesFilter, in_each_block
 from maialens.hooks.point import Point
 from maialens.hooks.reading import Reading
@@ -89,6 +90,8 @@ def similarity(
     >>> alike.values.diagonal().round(3).min().item(), alike.min().item() < 0.9
     (1.0, True)
     """
+    if not (isinstance(first, HookedModel) and isinstance(second, HookedModel)):
+        raise TypeError("similarity takes two models. For a stitch, pass its source or its target.")
     if measure not in get_args(Measure):
         raise ValueError(f"measure={measure!r} is not one of {get_args(Measure)}.")
     points = _points(first, hooks), _points(second, hooks if second_hooks is None else second_hooks)

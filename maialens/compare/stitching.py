@@ -133,7 +133,8 @@ class Stitch:
 
         Returns:
             The metric along those axes. Its baseline is the same patch from the `round_trip`, so
-            `.change()` is the effect of what the source has and the target lacks.
+            `.change()` is the effect of how the source differs from a linear function of the
+            target.
         """
         batch = self.target.to_tokens(positions)
         if isinstance(over, str):

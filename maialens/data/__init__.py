@@ -8,8 +8,10 @@ SAES = (
     "maia3-mini",
     *(f"maia3-mini-mlp-{layer}" for layer in range(4)),
     *(f"maia-{elo}" for elo in range(1100, 2000, 100)),
+    "maia1-joint",
 )
-"""The SAEs that ship, each under its model's name, and the transcoders."""
+"""The SAEs that ship, each under its model's name, the transcoders, and the joint SAE of
+Maia-1's crosscoder."""
 
 
 def bundled_games() -> Path:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import count, zip_longest
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -33,6 +33,23 @@ class Site:
     """The hash of the model's weights, `model.fingerprint`, by which other models are refused."""
 
 
+class Origin(NamedTuple):
+    """What some activations were collected on."""
+
+    boards: str
+    """A hash of the inputs that is the same at every rating, with their history or without."""
+    elos: list[int] | None
+    """The mover's and the opponent's rating, if those are the same in all of them."""
+
+    @classmethod
+    def of(cls, inputs: Any) -> "Origin":
+        if (positions := positions_of(inputs)) is None:
+            return cls(inputs.digest, None)
+        pairs = np.unique([positions.elo, positions.opponent_elo], axis=1).T.tolist()
+        boards = positions.without_history().with_elo(1500).digest
+        return cls(boards, pairs[0] if len(pairs) == 1 else None)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Activations:
     """One hook point's vectors for many positions, in shards of shape [position, *place, width]."""
@@ -43,8 +60,8 @@ class Activations:
     """For each shard, a function that reads it from memory or from disk."""
     inputs: Sequence[str] = ()
     """For each shard, the digest of its positions and their ratings, where that is known."""
-    boards: Sequence[str] = ()
-    """The same for the boards alone, whatever their ratings and histories."""
+    origins: Sequence[Origin] = ()
+    """For each shard, its boards and any rating that they all have, where that is known."""
 
     @classmethod
     def from_tensor(cls, values: Float[Tensor, "position *place width"], site: Site) -> Self:
@@ -191,7 +208,7 @@ def side_by_side(
 ) -> Activations:
     """Activations of the same positions, with their vectors at each place joined into one."""
     other_positions = ValueError(f"These activations are of other positions or places. {cure}")
-    if len({tuple(part.boards) for part in parts if part.boards}) > 1:
+    if len({tuple(x.boards for x in part.origins) for part in parts if part.origins}) > 1:
         raise other_positions
 
     def joined(*readers: Callable[[], Tensor] | None) -> Tensor:
@@ -206,12 +223,6 @@ def side_by_side(
 
     by_shard = zip_longest(*(part.shards for part in parts))
     return replace(parts[0], site=site, shards=[partial(joined, *readers) for readers in by_shard])
-
-
-def boards_digest(part: Any) -> str:
-    """A hash of some inputs that is the same at every rating, with their history or without."""
-    positions = positions_of(part)
-    return part.digest if positions is None else positions.without_history().with_elo(1500).digest
 
 
 def checked_finite(values: Tensor, hook_name: str) -> Tensor:

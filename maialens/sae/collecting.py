@@ -24,8 +24,8 @@ from maialens.plumbing.progress import progress_bar
 from maialens.sae.activations import (
     ROWS_PER_SHARD,
     Activations,
+    Origin,
     Site,
-    boards_digest,
     checked_finite,
 )
 from maialens.sae.store import write_store
@@ -91,11 +91,11 @@ def collect(
     per_row = sum(point.width if pooled else math.prod(point.sizes.values()) for point in points)
     require_memory((n_rows or 0) * per_row * dtype.itemsize, "These activations", "Pass store=.")
     digests: list[str] = []
-    boards: list[str] = []
+    origins: list[Origin] = []
 
     def noted(part: Any) -> Any:
         digests.append(part.digest)
-        boards.append(boards_digest(part))
+        origins.append(Origin.of(part))
         return part
 
     shards = list(run(map(noted, parts)))
@@ -103,7 +103,7 @@ def collect(
         site.hook_name: replace(
             Activations.from_shards([shard[site.hook_name] for shard in shards], site),
             inputs=digests,
-            boards=boards,
+            origins=origins,
         )
         for site in sites
     }

@@ -76,10 +76,12 @@ def train_jointly(
     saes = {}
     for key, part, spread, encoder in zip(activations, parts, spreads, encoders, strict=True):
         metadata = asdict(part.site) | made_by | {"crosscoder_key": key, "spread": spread}
+        elos = [origin.elos for origin in part.origins]
+        metadata["elos"] = elos[0] if elos and elos.count(elos[0]) == len(elos) else None
         saes[key] = sae = encoder.exported(spread, metadata | format_stamp())
         raw = sample[:, encoder.columns] * spread
         set_l0(sae, raw, shared.count_nonzero().item() / len(shared))
-        recovery = 1 - (sae.encode(raw) - shared).square().sum(0) / shared.square().sum(0)
+        recovery = 1 - (sae.encode(raw) - shared).square().mean(0) / shared.var(0, correction=0)
         sae.cfg.metadata.recovery = [x.item() if x.isfinite() else None for x in recovery]
     return saes, joint
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from maialens.plumbing.checksums import read_tensors, write_tensors
 from maialens.plumbing.files import DamagedError, PathLike, read_json, write_json
 from maialens.plumbing.folders import RECORD, job_folder
-from maialens.sae.activations import Activations, Site, boards_digest
+from maialens.sae.activations import Activations, Origin, Site
 
 _FINISHED = "finished.json"
 
@@ -46,7 +46,7 @@ def open_store(folder: PathLike) -> dict[str, Activations]:
             Site(**site),
             [partial(_read, folder, *shard, name) for shard in enumerate(digests)],
             digests,
-            finished.get("boards", ()),
+            [Origin(*origin) for origin in finished.get("origins", ())],
         )
         for name, site in sites.items()
     }
@@ -82,13 +82,13 @@ def _write_shards(
 ) -> None:
     finished = read_json(folder / _FINISHED)["shards"] if (folder / _FINISHED).exists() else None
     digests: list[str] = []
-    boards: list[str] = []
+    origins: list[Origin] = []
     running: deque[int] = deque()
 
     def missing() -> Iterator[Any]:
         for index, part in enumerate(parts):
             digests.append(digest := part.digest)
-            boards.append(boards_digest(part))
+            origins.append(Origin.of(part))
             if finished and finished[index : index + 1] != [digest]:
                 raise _other_positions(folder)
             if _shard_path(folder, index).exists():
@@ -103,7 +103,7 @@ def _write_shards(
     if _shard_path(folder, len(digests)).exists() or digests != (finished or digests):
         raise _other_positions(folder)
     if finished is None:
-        write_json(folder / _FINISHED, {"shards": digests, "boards": boards})
+        write_json(folder / _FINISHED, {"shards": digests, "origins": origins})
 
 
 def _shard_path(folder: Path, index: int) -> Path:

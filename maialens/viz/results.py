@@ -222,7 +222,10 @@ def _plot_maps(
         per_row = min(8, len(list(outer.values())[-1]))
         figure, panels = style.subplots(n_panels, (2.6, 2.4), per_row, ax)
     else:
-        figure, panels = style.subplots(size=(6, min(4.8, 1.6 + 0.4 * mean.shape[0])), given=ax)
+        # Long labels are turned upright, and need room below the map.
+        longest = max(len(str(label)) for label in mean[mean.dims[1]].to_numpy())
+        height = min(4.8, 1.6 + 0.4 * mean.shape[0]) + 0.08 * min(longest, 30) * (longest > 6)
+        figure, panels = style.subplots(size=(6, height), given=ax)
     colours = _colour_scale(mean, chance)
     for panel, labels in zip(panels, product(*outer.values()), strict=True):
         cell = dict(zip(outer, labels, strict=True))
@@ -239,7 +242,7 @@ def _plot_maps(
     figure.colorbar(
         image,
         ax=panels if panels[1:] else panels[0],
-        label=fill(style.plain(mean.name), 20) if outer else style.plain(mean.name),
+        label=fill(style.plain(mean.name), 20 if outer or mean.shape[0] < 4 else 60),
         shrink=0.9 if outer else 1,
     )
     return figure

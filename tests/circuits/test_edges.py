@@ -315,6 +315,7 @@ def test_what_would_give_a_wrong_number_is_refused():
         "from 0 to 81": lambda: graph.faithfulness(*pair_of(s), sizes=[82]),
         "whole numbers": lambda: graph.faithfulness(*pair_of(s), sizes=[0.5]),
         "other weights": lambda: graph.faithfulness(*pair_of(subject_of("maia3"))),
+        "exchanged": lambda: graph.verify(model, *pair[::-1], pair_of(s)[3]),
         "Pass the metric": lambda: graph.verify(model, *pair, metrics.value()),
     }.items():
         with pytest.raises(ValueError, match=message):

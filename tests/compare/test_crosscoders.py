@@ -66,9 +66,9 @@ def twin_of(mini, change):
 def test_a_rotated_copy_has_no_feature_of_its_own_and_a_planted_one_is_found(mini, games):
     def compared(change):
         models = {"one": mini, "other": twin_of(mini, change)}
-        found = {key: ml.collect(one, games, POOLED)[POOLED] for key, one in models.items()}
+        found = {key: ml.collect(one, games[300:], POOLED)[POOLED] for key, one in models.items()}
         crosscoder = ml.train_crosscoder(found, SMALL)
-        return crosscoder, models["other"], crosscoder.compare(models, games)
+        return crosscoder, models["other"], crosscoder.compare(models, games[:300])
 
     random, width = torch.Generator().manual_seed(0), mini.point(POOLED).width
     rotation = torch.linalg.qr(torch.randn(width, width, generator=random)).Q
@@ -91,20 +91,18 @@ def test_what_differs_is_what_sae_lens_and_plain_hooks_give(mini, by_rating):
     crosscoder, at = by_rating
     at = {elo: positions[:40] for elo, positions in at.items()}
     assert not at[1000].white_to_move.all()
-    differences = crosscoder.compare(mini, at)
+    differences = crosscoder.compare(mini, at[1000].with_elo(1500))
+    swapped = crosscoder.compare(mini, {1000: at[2000], 2000: at[1000]})
+    assert swapped.to_frame().equals(differences.to_frame())
     vectors = {elo: mini.run_with_cache(at[elo], POOLED)[1][POOLED] for elo in at}
     scaled = [vectors[elo] / crosscoder[elo].cfg.metadata.spread for elo in at]
     shared = joint_features(crosscoder.joint, torch.cat(scaled, 1))
     feature, table = int(shared.count_nonzero(0).argmax()), differences.to_frame()
     for elo, sae in crosscoder.items():
-        errors = (sae.encode(vectors[elo]) - shared).square().sum(0)
-        expected = 1 - errors / shared.square().sum(0)
-        np.testing.assert_allclose(
-            table["detected"][elo],
-            expected.where(expected.isfinite(), np.nan),
-            atol=1e-3,
-            rtol=1e-3,
-        )
+        is_live = shared.any(0).numpy()
+        expected = r2_score(shared, sae.encode(vectors[elo]), multioutput="raw_values")
+        assert table["detected"][elo][~is_live].isna().all()
+        np.testing.assert_allclose(table["detected"][elo][is_live], expected[is_live], 1e-3, 1e-3)
         written = sae.encode(vectors[elo])[:, [feature]] * sae.W_dec[feature]
         removed = mini.run_with_hooks(at[elo], [(POOLED, lambda x, hook, by=written: x - by)])
         kl = ml.metrics.kl(mini(at[elo]))(removed).mean().item()
@@ -144,8 +142,11 @@ def test_a_run_resumes_to_the_same_crosscoder(mini, games, tmp_path):
 
 def test_what_would_give_a_wrong_comparison_is_refused(mini, games, by_rating):
     crosscoder, at = by_rating
-    with pytest.raises(ValueError, match="by key"):
-        crosscoder.compare(mini, games)
+    rated = {"own": games[:20], "higher": games[:20].with_elo(games[20:40].elo + 600)}
+    found = {key: ml.collect(mini, some, POOLED)[POOLED] for key, some in rated.items()}
+    for positions in (games[:20], dict.fromkeys(rated, games[:20])):
+        with pytest.raises(ValueError, match="by key"):
+            ml.train_crosscoder(found, TINY).compare(mini, positions)
     with pytest.raises(ValueError, match="same boards"):
         crosscoder.compare(mini, {1000: at[1000][:9], 2000: at[2000][1:10]})
     with pytest.raises(ValueError, match="lack the key 2000"):
@@ -176,3 +177,13 @@ def test_own_encoders_do_about_as_well_as_the_joint_one_on_released_networks(rea
         alone = r2_score(vectors[n], sae(vectors[n]), multioutput="variance_weighted")
         assert alone > jointly - 0.07
     assert crosscoder.recovery.median().min() > 0.5
+
+
+def test_gains_are_stored_as_a_vector_and_rebuilt(mini, games, by_rating):
+    sae, positions = by_rating[0][1000], games[:16].with_elo(1000)
+    gains = ml.fine_tune(mini, positions, teacher=mini(positions, elo=2000), parts=sae, steps=3)
+    # As many positions as features, so that a factor for each could be mistaken.
+    rebuilt = ml.scale_feature(sae, range(16)[::-1], gains.vector.flip(0).numpy())
+    expected = ml.steer(mini, positions, gains).probs
+    assert not expected.allclose(mini(positions).probs, atol=1e-4)
+    torch.testing.assert_close(ml.steer(mini, positions, rebuilt).probs, expected)

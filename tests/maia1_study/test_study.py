@@ -83,10 +83,10 @@ def test_the_command_knows_the_experiments_and_refuses_other_studies_options(cap
 def test_the_bundled_dictionary_reads_the_released_networks(elo, real_positions):
     network, sae = ml.load_model(shared_file(f"maia1/maia-{elo}.pb.gz")), ml.load_sae(f"maia-{elo}")
     positions = real_positions[::9]
+    assert ml.compare.Crosscoder.load("maia1")[elo].W_dec.equal(sae.W_dec)
     assert ml.scorecard(network, sae, positions).variance_explained.mean() > 0.75
-    threats = [i for i, name in ml.feature_names(sae).items() if "threatened_mine" in name]
-    auc = ml.matching_concepts(network, sae, threats[0], positions, "threatened_mine")
-    assert auc.mean().item() > 0.7
+    auc = ml.matching_concepts(network, sae, "threatened_mine", positions, "threatened_mine")
+    assert auc.mean().item() > 0.8
 
 
 @pytest.mark.slow

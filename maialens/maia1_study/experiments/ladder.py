@@ -23,7 +23,7 @@ _BEFORE_HEAD, _BEFORE_LAST_BLOCKS = "cnn.blocks.5.hook_resid_post", "cnn.blocks.
 _SHARE_FOR_FEW = 1 / 3
 """A few gains need only this share of the training."""
 _SHARE_FOR_CONTROL = 1 / 20
-"""A network that is tuned towards itself starts at a loss of 0, so a few steps show all there is."""
+"""A network that is tuned towards itself starts at a loss of 0, so a few steps are enough."""
 RUNGS = {
     "one_feature": "the gain of one feature",
     "ten_features": f"the gains of {N_READABLE} features",
