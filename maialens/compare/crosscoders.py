@@ -206,7 +206,10 @@ class Crosscoder(Mapping[Key, SAE]):
         if not isinstance(given, Mapping):
             return dict.fromkeys(self, given)
         if missing := [key for key in self if key not in given]:
-            raise ValueError(f"The {what} lack the key {missing[0]!r}. The keys are {list(self)}.")
+            raise ValueError(
+                f"The {what} lack the key {missing[0]!r}. The shared features come from all the "
+                f"networks together, so give one for each of {list(self)}."
+            )
         return given
 
     def _inputs_by_key(self, networks: Mapping[Key, Model], positions: Any) -> Mapping[Key, Any]:

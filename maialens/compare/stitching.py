@@ -9,8 +9,9 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from maialens.analysis.descent import Descent, RowIndices, Teacher, kept_if_room, towards
+from maialens.analysis.grid import Grid, Over
 from maialens.analysis.matches import Player
-from maialens.analysis.sweeps import Model, sweep
+from maialens.analysis.sweeps import Model, Scores, tabulate
 from maialens.board.positions import Positions
 from maialens.compare.moments import (
     Layers,
@@ -29,9 +30,9 @@ from maialens.hooks.names import HookName
 from maialens.hooks.reading import Reading
 from maialens.hooks.runs import Runs, by_chunk
 from maialens.hooks.torch_settings import own_settings
-from maialens.measure.metrics import MetricLike
+from maialens.measure.metrics import Metric, MetricLike
 from maialens.measure.recording import about_call
-from maialens.measure.result import Axes, Result
+from maialens.measure.result import Result
 from maialens.model.chess_model import require_chess
 
 
@@ -120,15 +121,13 @@ class Stitch:
         edit = edits.replace(self.into, Each(self._as_activation(mapped)), **index)
         return replace(edit, fingerprint=self.target.fingerprint)
 
-    def patch(
-        self, positions: Inputs, over: str | Axes | None = None, metric: MetricLike = None
-    ) -> Result:
+    def patch(self, positions: Inputs, over: Over = None, metric: MetricLike = None) -> Result:
         """Patch the source into the target, and compare that with the map's own damage.
 
         Args:
             positions: The positions, best from games that the map was not fitted to.
             over: An axis of the target's activation, such as `"square"`, to patch one entry at a
-                time; or axes with their labels. By default the whole activation is patched.
+                time; or labels or roles, as for `ml.patch`. By default the whole activation.
             metric: What to measure. By default, the log-odds of the target's own top move.
 
         Returns:
@@ -136,16 +135,19 @@ class Stitch:
             `.change()` is the effect of how the source differs from a linear function of the
             target.
         """
-        batch = self.target.to_tokens(positions)
-        if isinstance(over, str):
-            if over not in (axes := self.target.point(self.into).axes):
-                raise ValueError(f"{self.into} has no axis {over!r}. It has: {', '.join(axes)}.")
-            over = {over: axes[over].labels(batch.n_tokens)}
-        grid = {axis: list(labels) for axis, labels in (over or {}).items()}
-        patched, damaged = (
-            sweep(self.target, batch, one.edit(positions).at, grid, metric)
-            for one in (self, self.round_trip)
-        )
+        batch, call = self.target.to_tokens(positions), self.target.new_call()
+        grid = Grid(call, batch, self.into, () if over is None else over)
+
+        def through(one: Stitch) -> Result:
+            source = one._source_on(positions)
+
+            def work(runs: Runs, own: Metric) -> Scores:
+                mapped = Each(one._as_activation(one.map(*source.vectors(runs.rows))))
+                return grid.score(runs, lambda _: mapped, own.bind(runs.clean))
+
+            return tabulate(call, batch, metric, grid.axes, work)
+
+        patched, damaged = through(self), through(self.round_trip)
         data = patched.data.assign_coords(unedited=damaged.data.variable)
         about = about_call("Stitch.patch", self.target, {"stitch": self.name, "metric": metric})
         return replace(patched, data=data, about=about)

@@ -52,6 +52,9 @@ def test_a_square_is_patched_on_the_real_board(strong, real_positions, stitched)
     expected = strong(black, start_at=HOOK, activation=activation).value
     found = stitched.patch(black, {"square": ["e7", "a1"]}, ml.metrics.value())
     close(found.sel(square="e7").values, expected)
+    role = stitched.patch(black, {"square": {"to": "move_to"}}, ml.metrics.value())
+    on_each = stitched.edit(black, square=ml.Each([move[2:4] for move in black.moves]))
+    close(role.values[:, 0], ml.steer(strong, black, on_each).value)
 
 
 @pytest.mark.parametrize("hook", ["cnn.blocks.1.hook_resid_post", "cnn.blocks.1.hook_hidden"])
