@@ -142,7 +142,22 @@ def _why_not(board: chess.Board, word: str) -> str:
         return f"{numbered(board, word)} does not say enough. Type {' or '.join(sorted(near))}."
     side = "White" if board.turn else "Black"
     reason = f" {side} is in check." if board.is_check() else ""
+    if _lacks_castling_right(board, word):
+        reason = (
+            f" {side} has no right to castle on that side: the king or the rook has moved, or the "
+            "position was given without that right."
+        )
     return f"{numbered(board, word)} is not a legal move for {side}.{reason}"
+
+
+def _lacks_castling_right(board: chess.Board, word: str) -> bool:
+    word, rank = word.lower().replace("0", "o").replace("-", ""), "1" if board.turn else "8"
+    is_king_at_home = board.king(board.turn) == chess.parse_square(f"e{rank}")
+    if word.startswith("ooo") or (is_king_at_home and word == f"e{rank}c{rank}"):
+        return not board.has_queenside_castling_rights(board.turn)
+    if word.startswith("oo") or (is_king_at_home and word == f"e{rank}g{rank}"):
+        return not board.has_kingside_castling_rights(board.turn)
+    return False
 
 
 def read_file(content: bytes, ending: str) -> Found:

@@ -6,6 +6,7 @@ Every request needs the token that is in the link. A request can name no file.
 import json
 import secrets
 import socket
+import warnings
 import webbrowser
 from typing import Any
 
@@ -19,6 +20,7 @@ from starlette.routing import Route
 
 from maialens.explorer import front_end
 from maialens.explorer.session import LARGEST_INPUT, Session
+from maialens.model.maia import OpeningWarning
 from maialens.viz.html import render
 
 _LARGEST_REQUEST = 2 * LARGEST_INPUT
@@ -54,6 +56,8 @@ class Server:
 
     def run(self, open_browser: bool = False) -> None:
         """Answer until `stop` is called, or Ctrl-C is pressed."""
+        # The page says this itself, below the moves.
+        warnings.filterwarnings("ignore", category=OpeningWarning)
         if open_browser:
             webbrowser.open(self.url)
         self._server.run([self._socket])

@@ -133,6 +133,7 @@ class Session:
         for line in filter(None, [view, view.game, *view.variations]):
             line.after(len(line.moves))
         view.ply = min(view.ply, len(view.moves))
+        view.left_at = min(view.left_at, len(view.game.moves) if view.game else 0)
         view.network = view.network if len(self.networks) > 1 else 0
         return {"view": view.model_dump(mode="json")}
 

@@ -106,6 +106,8 @@ class View(Line):
     ply: Count = 0
     """How many of the moves have been played on the board."""
     game: Game | None = None
+    left_at: Count = 0
+    """The ply at which the board last left the game."""
     variations: Annotated[list[Line], Field(max_length=20)] = []
     """Lines that were on the board before, other than the game."""
     white_elo: Rating = 1000

@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 import maialens as ml
+from maialens.model.maia import OpeningWarning
 from tests.explorer.conftest import (
     GAME,
     MOVES,
@@ -90,7 +91,11 @@ def test_a_game_is_shown_whole_and_outlives_its_variations(open_tab, maia3):
         differing = [ply for ply, (own, other) in enumerate(tops) if own != other]
         expect(tab.locator("#strip[aria-busy=false] .differs")).to_have_count(len(differing))
         tab.locator("#strip .differs").last.click()
-        expect_moves(tab, maia3(in_game(differing[-1])))
+        expect_moves(tab, maia3(marked := in_game(differing[-1])))
+        own, other = (marked.san(maia3(one).top_move)[0] for one in (marked, marked.with_elo(1000)))
+        expect(tab.locator("#difference")).to_have_text(
+            f"Here the model plays {own}, and at 1000 it plays {other}."
+        )
 
         for key in ("End", "ArrowLeft"):
             tab.keyboard.press(key)
@@ -115,6 +120,13 @@ def test_a_game_is_shown_whole_and_outlives_its_variations(open_tab, maia3):
         expect_moves(tab, maia3(in_game(19, "Nxa1")))
         tab.keyboard.press("Control+Z")
         expect_moves(tab, out)
+
+        paste(tab, position().fens[0])
+        expect(tab.locator("#apart")).to_contain_text("Another position")
+        press(tab, "Set up")
+        press(tab, "Done")
+        press(tab, "Back to the game")
+        expect(tab.locator("#line [aria-current=true]")).to_have_text("10. Kd1")
 
 
 def test_a_file_of_games_is_listed_and_a_reload_keeps_the_game(tab, mini, tmp_path):
@@ -142,7 +154,8 @@ def test_a_file_of_games_is_listed_and_a_reload_keeps_the_game(tab, mini, tmp_pa
     expect_moves(tab, out)
 
 
-def test_the_list_of_games_and_of_moves_follow_the_view(open_tab, mini):
+def test_the_list_of_games_and_of_moves_follow_the_view(open_tab, mini, monkeypatch, recwarn):
+    monkeypatch.setattr(mini, "_noted_opening", False)
     games = ml.Positions.from_file(ml.bundled_games(), filter=None, max_positions=400)
     with serving(mini, None, games) as server:
         tab = open_tab(server.url)
@@ -152,6 +165,8 @@ def test_the_list_of_games_and_of_moves_follow_the_view(open_tab, mini):
         expect(tab.get_by_label("Game", exact=True)).to_have_value("2")
         tab.keyboard.press("End")
         expect(tab.locator("#line button").last).to_be_in_viewport()
+    assert mini._noted_opening
+    assert OpeningWarning not in [one.category for one in recwarn]
 
 
 def test_a_set_up_survives_other_controls_and_can_give_castling(tab, mini):
@@ -187,6 +202,7 @@ def test_the_model_replies_after_a_take_back_and_the_end_is_named(tab, mini):
     tab.get_by_label("Model plays").select_option("black")
     press(tab, "New game")
     for own in ("e4", "e4", "d4"):
+        expect(button(tab, "Take back")).to_be_disabled()
         enter(tab, own)
         (reply,) = mini(position(own, fen=chess.STARTING_FEN)).top_moves(1, san=True)[0]
         expect(tab.locator("#variation button")).to_have_text([f"1. {own}", reply])
@@ -218,6 +234,12 @@ def test_a_slider_is_one_step_and_the_curves_agree_with_the_list(tab, mini):
     tab.get_by_label("One rating for both").uncheck()
     type_in(tab.get_by_label("Type Black's rating"), "1100")
     expect_moves(tab, mini(position(elo=2600, opponent_elo=1100)))
+    type_in(field := tab.get_by_label("Type Black's rating"), "99999")
+    tab.locator("h1").click()
+    expect(field).to_have_value("1100")
+    field.press_sequentially("9")
+    field.press("Tab")
+    expect(field).to_have_value("1100")
     button(tab, "Undo").dblclick()
     expect_moves(tab, mini(position()))
 

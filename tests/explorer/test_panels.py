@@ -60,6 +60,17 @@ def test_a_move_is_explained_and_its_graph_has_features_and_is_saved(tab, mini):
         press(tab, "Save as JSON")
     assert ml.Graph.load(download.value.path()).about["first"]["san"] == ["Rf1", "Qxc5"]
 
+    press(tab, "Close")
+    tab.get_by_label("One rating for both").uncheck()
+    type_in(rating := tab.get_by_label("Type Black's rating"), "1700")
+    press(tab, "Open its graph")
+    expect(graph.locator("aside")).to_contain_text("at a rating of 1000 against 1700.")
+    tab.evaluate("history.back()")
+    expect(tab.locator("dialog")).to_have_count(0)
+    expect(rating).to_have_value("1700")
+    tab.go_back()
+    expect(rating).to_have_value("1000")
+
 
 def test_a_large_network_estimates_first_and_drops_what_is_no_longer_wanted(
     open_tab, maia3, monkeypatch
@@ -153,6 +164,11 @@ def test_a_cards_position_loads_with_its_history(open_tab, maia1, real_positions
         tab = open_tab(f'{server.url}#{{"tab":"features","feature":{feature}}}')
         button(tab, "Load this position").first.click()
         expect_moves(tab, maia1(top))
+        peak = ml.feature_activations(maia1, sae, top)[0, feature].item()
+        press(tab, "Steer")
+        amount = float(tab.get_by_label(f"Amount to add to Feature {feature}").input_value())
+        assert sae.cfg.metadata.pooled
+        assert amount == pytest.approx(peak, rel=0.05)
         show(tab, "Keep")
         press(tab, "Copy position")
         assert (
@@ -225,6 +241,8 @@ def test_edits_act_together_play_on_and_are_kept(tab, open_tab, mini):
     show(tab, "Edits")
     button(tab, "Remove Feature 666").dblclick()
     expect(tab.locator(".edit")).to_have_count(1)
+    press(tab, "Remove all edits")
+    expect_moves(tab, names["out"])
 
 
 @pytest.mark.parametrize("crosscoder", [None, "one"])
@@ -262,3 +280,21 @@ def test_two_networks_stand_side_by_side(open_tab, real_positions, crosscoder):
             for model, sae in zip(models, saes, strict=True)
         ]
         expect(row.locator(".share")).to_have_text(values if crosscoder else values[1:])
+
+        row.locator("button").click()
+        press(tab, "Steer")
+        expect(bars := tab.locator("#moves [data-move]").first.locator(".share")).to_have_count(3)
+        widths = [bar.bounding_box()["width"] for bar in bars.all()]
+        assert max(widths) - min(widths) <= 1
+        press(tab, models[0].name)
+        expect(tab.locator("#panel")).to_contain_text(f"{models[1].name} has edits of its own")
+        expect(button(tab, "Remove its edits")).to_be_disabled()
+        show(tab, "Features")
+        if not crosscoder:
+            tab.locator("#active button").first.click()
+        press(tab, "Steer")
+        expect(bars).to_have_count(4)
+        press(tab, "Remove its edits")
+        expect(tab.locator("#moves th", has_text="edited")).to_have_text(
+            [f"{models[1].name}, edited"]
+        )

@@ -36,6 +36,21 @@ export const wantActive = (app) =>
 export const wantActivation = (app, feature) =>
   app.want("activation", { view: uneditedOf(app.view), feature });
 
+/** @param {App} app @param {number} feature */
+export const wantCard = (app, feature) =>
+  app.want("card", { view: { network: app.view.network }, feature });
+
+/**
+ * A feature's largest value, here or on its card. Until the card has come, a guess from the SAE
+ * stands in for the card's.
+ * @param {App} app @param {number} feature
+ */
+export function peakOf(app, feature) {
+  const here = wantActivation(app, feature).answer?.values[app.view.network] ?? [];
+  const elsewhere = wantCard(app, feature).answer?.top[0]?.[2];
+  return Math.max(elsewhere || (app.network.sae?.scale ?? 1), ...here);
+}
+
 /** @param {App} app */
 export const wantNames = (app, network = app.view.network) =>
   app.want("names", { view: { network }, version: app.state.namesVersion });

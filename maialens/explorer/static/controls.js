@@ -69,13 +69,21 @@ export function headRows(app, draw) {
 
 /** A number that can be typed. @param {string} label @param {number} value @param {(value: number) => void} act @param {Attributes} limits */
 export function numberField(label, value, act, limits) {
-  const onchange = (/** @type {any} */ { target }) =>
-    target.reportValidity() && act(Number(target.value));
+  const onchange = (/** @type {any} */ { target }) => {
+    if (target.validity.valid) act(Number(target.value));
+    // Reporting takes the focus, which must not be pulled back from elsewhere.
+    else if (target.matches(":focus")) target.reportValidity();
+  };
+  // A refused number gives way to the one that is in use.
+  const onblur = (/** @type {any} */ { target }) => {
+    if (!target.validity.valid) target.value = value;
+  };
   return html("input", {
     type: "number",
     required: true,
     value,
     onchange,
+    onblur,
     "aria-label": label,
     ...limits,
   });

@@ -2,8 +2,16 @@
 
 import { SQUARES } from "../../viz/templates/diagram.js";
 import { button, html } from "../../viz/templates/dom.js";
-import { wantActivation } from "./asking.js";
-import { checkbox, featureButton, headRows, hint, numberField, quietButton } from "./controls.js";
+import { peakOf, wantActivation } from "./asking.js";
+import {
+  checkbox,
+  featureButton,
+  headRows,
+  hint,
+  networkName,
+  numberField,
+  quietButton,
+} from "./controls.js";
 
 /** @param {App} app @param {FeatureEdit} edit */
 function featureSlider(app, edit) {
@@ -12,8 +20,8 @@ function featureSlider(app, edit) {
   const label = `Feature ${feature}${square ? ` on ${square}` : ""}`;
   const values = wantActivation(app, feature).answer?.values[view.network];
   const value = values && (square ? values[SQUARES.indexOf(square)] : Math.max(...values));
-  // Far enough down to cancel the feature.
-  const reach = Math.ceil(Math.max(app.network.sae?.scale ?? 1, value ?? 0, Math.abs(amount)));
+  // Far enough down to cancel the feature, and up to go well beyond its peak.
+  const reach = Math.ceil(Math.max(2 * peakOf(app, feature), Math.abs(amount)));
   const change = (/** @type {Partial<FeatureEdit>} */ changes) =>
     app.change(
       { edits: view.edits.map((one) => (one === edit ? { ...edit, ...changes } : one)) },
@@ -76,6 +84,9 @@ function headSwitch(app, layer, head) {
 /** @param {App} app */
 export function editsPanel(app) {
   const [{ edits, network }, { n_layers, sae }] = [app.view, app.network];
+  const { about } = app;
+  const isOneOfTwo = about.networks.length > 1;
+  const others = edits.filter((edit) => edit.network !== network);
   const offHeads = edits.flatMap((edit) =>
     "head" in edit && edit.network === network ? `${edit.layer}.${edit.head}` : [],
   );
@@ -83,9 +94,20 @@ export function editsPanel(app) {
     html(
       "div",
       { class: "row spread" },
-      html("h2", {}, "Edit the model"),
-      button("Remove all edits", () => app.change({ edits: [] }), { disabled: !edits.length }),
+      html("h2", {}, `Edit ${isOneOfTwo ? networkName(about, network) : "the model"}`),
+      button(
+        isOneOfTwo ? "Remove its edits" : "Remove all edits",
+        () => app.change({ edits: others }),
+        { disabled: others.length === edits.length },
+      ),
     ),
+    isOneOfTwo &&
+      others.length > 0 &&
+      html(
+        "p",
+        { class: "message" },
+        `${networkName(about, 1 - network)} has edits of its own. Look into it to see them.`,
+      ),
     hint("Edits act together. The list of moves shows the edited model beside the unedited one."),
     sae &&
       html(

@@ -114,11 +114,17 @@ function makeApp(about, host, paint) {
       const pastDrafts = [...state.pastDrafts, state.draft];
       show(state.view, { draft, pastDrafts, futureDrafts: [] }, true);
     },
+    // It adds a step to the browser's history, so that Back can close it.
+    openGraph: () => show(state.view, { isGraphOpen: true }, true),
     undo: () => travel("past", "future", false),
     // It adds a step to the browser's history, so that Back can undo it again.
     redo: () => travel("future", "past", true),
   };
-  host.onTravel?.((isBack) => (isBack ? app.undo() : travel("future", "past", false)));
+  host.onTravel?.((isBack) => {
+    if (state.isGraphOpen) app.look({}, { isGraphOpen: false });
+    else if (isBack) app.undo();
+    else travel("future", "past", false);
+  });
   host.keep?.(() => {
     const { games, shelved, past, future, draft } = state;
     return { games, shelved, past: past.slice(-N_KEPT), future: future.slice(-N_KEPT), draft };

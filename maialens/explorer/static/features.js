@@ -11,7 +11,15 @@ import {
 } from "../../viz/templates/diagram.js";
 import { breakable, button, count, html, range } from "../../viz/templates/dom.js";
 import { evidence, searchFeatures } from "../../viz/templates/search.js";
-import { isEdited, wantActivation, wantActive, wantBoard, wantNames } from "./asking.js";
+import {
+  isEdited,
+  peakOf,
+  wantActivation,
+  wantActive,
+  wantBoard,
+  wantCard,
+  wantNames,
+} from "./asking.js";
 import {
   barCell,
   featureButton,
@@ -167,8 +175,8 @@ async function rename(app, feature, text) {
   });
 }
 
-/** Give a feature a slider under Edits, unless it has one. @param {App} app @param {number} feature @param {string | null} square */
-function steer(app, feature, square) {
+/** Give a feature a slider under Edits, unless it has one. @param {App} app @param {number} feature @param {string | null} square @param {number} peak */
+function steer(app, feature, square, peak) {
   const { edits, network } = app.view;
   const isThere = edits.some(
     (edit) =>
@@ -177,7 +185,9 @@ function steer(app, feature, square) {
       edit.square === square &&
       edit.network === network,
   );
-  const amount = Number(((app.network.sae?.scale ?? 3) / 3).toPrecision(2));
+  // An amount that is added on every square goes much further than on one.
+  const isEverywhere = app.network.sae?.on_squares && !square;
+  const amount = Number((isEverywhere ? peak / 3 : peak).toPrecision(2));
   app.change({
     tab: "edits",
     edits: isThere ? edits : [...edits, { feature, amount, square, off: false, network }],
@@ -220,7 +230,8 @@ function valuesHere(app, { values }) {
 function onePanel(app, feature) {
   const { network, square } = app.view;
   const name = wantNames(app).last?.names[feature] ?? "";
-  const [index, card] = [wantIndex(app), app.want("card", { view: { network }, feature })];
+  const [index, card] = [wantIndex(app), wantCard(app, feature)];
+  const peak = peakOf(app, feature);
   const onchange = (/** @type {any} */ event) => rename(app, feature, event.target.value);
   const loadButton = (/** @type {CardPosition} */ position) =>
     quietButton("Load", () => load(app, position), { "aria-label": "Load this position" });
@@ -234,10 +245,10 @@ function onePanel(app, feature) {
         maxlength: 200,
         onchange,
       }),
-      button("Steer", () => steer(app, feature, null)),
+      button("Steer", () => steer(app, feature, null, peak)),
       app.network.sae?.on_squares &&
         square &&
-        button(`Steer on ${square}`, () => steer(app, feature, square)),
+        button(`Steer on ${square}`, () => steer(app, feature, square, peak)),
     ),
     html("h3", {}, "In this position, unedited"),
     whenAnswered("here", wantActivation(app, feature), (answer) => valuesHere(app, answer)),

@@ -57,15 +57,16 @@ function strip(app, game, isCostly) {
     ? [0, 1].map((i) => networkName(about, i))
     : ["the model", `at ${view.other_elo} it`];
   const differing = range(plies.length).filter((ply) => new Set(plies[ply]?.top).size > 1);
+  const topsAt = (/** @type {number} */ ply) =>
+    plies[ply]?.top.map((san, i) => `${sides[i]} plays ${san}`).join(", and ");
   const cell = (/** @type {number} */ ply) => {
     const found = plies[ply];
-    const tops = found?.top.map((san, i) => `${sides[i]} plays ${san}`).join(", and ");
     return html("div", {
       class: [differing.includes(ply) && "differs", isOnGame(view) && ply === view.ply && "current"]
         .filter(Boolean)
         .join(" "),
       style: `--share: ${100 * (found?.played ?? 0)}%`,
-      title: found && `${names[ply]?.join("")} has ${percent(found.played)}; ${tops}.`,
+      title: found && `${names[ply]?.join("")} has ${percent(found.played)}; ${topsAt(ply)}.`,
       onclick: () => goToGame(app, ply),
     });
   };
@@ -105,6 +106,9 @@ function strip(app, game, isCostly) {
           ),
       ],
     ),
+    isOnGame(view) &&
+      differing.includes(view.ply) &&
+      html("p", { id: "difference", class: "hint" }, `Here ${topsAt(view.ply)}.`),
   ];
 }
 
@@ -149,6 +153,7 @@ export function gamePanel(app) {
   const hasOwnRatings =
     game && (game.white_elo !== view.white_elo || game.black_elo !== view.black_elo);
   const isApart = !isStartOf(view, game);
+  const isVariation = view.fen === game?.fen && !view.title;
   return html(
     "div",
     { id: "game" },
@@ -184,12 +189,10 @@ export function gamePanel(app) {
       html(
         "div",
         { id: "apart", class: "line spread" },
-        html(
-          "span",
-          { class: "strong" },
-          view.fen === game.fen && !view.title ? "Variation" : "Another position",
+        html("span", { class: "strong" }, isVariation ? "Variation" : "Another position"),
+        quietButton("Back to the game", () =>
+          goToGame(app, isVariation ? sharedPlies(view, game) : view.left_at),
         ),
-        quietButton("Back to the game", () => goToGame(app, Math.max(0, sharedPlies(view, game)))),
       ),
     isApart &&
       html(

@@ -31,7 +31,8 @@ export function onLine(
   const variations = [...leaving, ...view.variations]
     .filter((old) => !isStartOf(old, { fen, moves }) && !isStartOf(old, view.game))
     .slice(0, N_VARIATIONS);
-  return { fen, moves, ply, title, variations, move: null };
+  const left_at = isOnGame(view) ? view.ply : view.left_at;
+  return { fen, moves, ply, title, variations, left_at, move: null };
 }
 
 /** Moves from the position on the board. Those of a known line lead back into it. @param {View} view @param {string[]} moves */

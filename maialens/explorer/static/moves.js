@@ -79,6 +79,7 @@ function moveTable(app, { columns, legal, fen, in_opening }) {
   const listed = [...new Set(wanted)]
     .filter((uci) => uci in legal)
     .sort((a, b) => highest(b) - highest(a));
+  const isCrowded = columns.length > 2;
   const moveRow = (/** @type {string} */ uci) =>
     html(
       "tr",
@@ -102,7 +103,7 @@ function moveTable(app, { columns, legal, fen, in_opening }) {
       html(
         "td",
         {},
-        quietButton(columns.length > 2 ? "▸" : "Play", () => play(app, uci), {
+        quietButton(isCrowded ? "▸" : "Play", () => play(app, uci), {
           "aria-label": `Play ${legal[uci]}`,
           title: "Play it",
         }),
@@ -111,7 +112,7 @@ function moveTable(app, { columns, legal, fen, in_opening }) {
   return [
     html(
       "table",
-      {},
+      { class: isCrowded ? "crowded" : null },
       html(
         "tr",
         {},

@@ -24,8 +24,7 @@ export function dueReply(app) {
 }
 
 /** The line up to a ply, as all that is on the board. @param {View} view @param {number} ply */
-const cutAt = (view, ply) =>
-  onLine(view, { fen: view.fen, moves: view.moves.slice(0, Math.max(ply, 0)) });
+const cutAt = (view, ply) => onLine(view, { fen: view.fen, moves: view.moves.slice(0, ply) });
 
 /** What the marks on the board mean, or how the game has ended. @param {App} app */
 export function caption(app) {
@@ -62,6 +61,7 @@ export function boardButtons(app) {
         ? { ...cutAt(view, view.ply), opponent: /** @type {Colour} */ (side) }
         : { opponent: null },
     );
+  const beforeOwnMove = view.ply - (isModelsTurn(app) ? 1 : 2);
   const newGame = () =>
     app.change({
       ...onLine(view, { fen: STARTING_FEN, moves: [] }, 0, ""),
@@ -94,7 +94,9 @@ export function boardButtons(app) {
       ),
       button("New game", newGame),
       view.opponent &&
-        button("Take back", () => app.change(cutAt(view, view.ply - (isModelsTurn(app) ? 1 : 2)))),
+        button("Take back", () => app.change(cutAt(view, beforeOwnMove)), {
+          disabled: beforeOwnMove < 0,
+        }),
     ),
   ];
 }

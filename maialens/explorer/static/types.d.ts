@@ -33,6 +33,7 @@ type Tab = "why" | "square" | "features" | "edits" | "keep";
 interface View extends Line {
   ply: number;
   game: Game | null;
+  left_at: number;
   variations: Line[];
   white_elo: number;
   black_elo: number;
@@ -220,6 +221,7 @@ interface App {
   change(changes: Partial<View>, options?: { gesture?: string; more?: Partial<State> }): void;
   /** Change the position that is being set up, as a step that can be undone. */
   changeDraft(changes: Partial<Draft>): void;
+  openGraph(): void;
   undo(): void;
   redo(): void;
   /** Say that an answer is wanted on the screen. The page is drawn again when it comes. */

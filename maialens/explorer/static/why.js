@@ -184,7 +184,7 @@ export function whyPanel(app) {
       "div",
       { class: "row spread" },
       html("h2", {}, `Why ${san}?`),
-      app.network.n_layers > 0 && button("Open its graph", () => app.set({ isGraphOpen: true })),
+      app.network.n_layers > 0 && button("Open its graph", app.openGraph),
     ),
     hint(
       "What each part adds to the move's log-odds, found by removing it. Orange speaks for the move, and blue against.",

@@ -126,9 +126,10 @@ function whereItFires(node) {
 function nodePanel(node) {
   const into = graph.edges.filter((edge) => edge.target === node.id);
   if (node.kind === "logit") {
+    const against = first.opponent_elo ? ` against ${first.opponent_elo}` : "";
     const caption = isAveraged
       ? `The first of the ${count(graph.about.n_positions)} positions.`
-      : `The position, at a rating of ${first.elo}.`;
+      : `The position, at a rating of ${first.elo}${against}.`;
     return [
       html(
         "figure",

@@ -86,7 +86,7 @@ interface Graph {
   about: {
     n_positions: number;
     model: { name: string };
-    first: { fen: string; elo: number; moves: string[]; san: string[] };
+    first: { fen: string; elo: number; opponent_elo?: number; moves: string[]; san: string[] };
     sae_features?: (GraphNode & { weight: number })[];
   };
 }
