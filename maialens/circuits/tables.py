@@ -121,6 +121,7 @@ def about_positions(
         "fen": first.fens[0],
         "fen_with_history": first.fens_with_history[0],
         "elo": int(first.elo[0]),
+        "opponent_elo": int(first.opponent_elo[0]),
         "moves": [first.move_names(one)[0] for one in indices],
         "san": [first.san(one)[0] for one in indices],
     }

@@ -93,8 +93,6 @@ def graph_files(
     model = network.model
     rival = next(other for other in model(position).top_moves(2)[0] if other != move)
     graph = ml.trace(model, network.transcoders, position, move, against=rival, examples=examples)
-    first = graph.about["first"] | {"opponent_elo": int(position.opponent_elo[0])}
-    graph = replace(graph, about=graph.about | {"first": first})
     if network.sae is not None and not network.transcoders:
         features = _sae_features(network, position, move, rival, examples)
         graph = replace(graph, about=graph.about | {"sae_features": features})
