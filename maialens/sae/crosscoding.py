@@ -12,7 +12,7 @@ Encoders that are trained separately from the start do not agree on which featur
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
 import sae_lens
@@ -64,7 +64,10 @@ def train_jointly(
     joint.cfg.metadata.crosscoder_keys = list(activations)
     joint.cfg.metadata.crosscoder_data = list(digests)
 
-    sample = next(together.batches(_N_IN_SAMPLE, cfg.seed, joint.device))
+    for n_rows in accumulate(map(len, together.pieces())):
+        if n_rows >= _N_IN_SAMPLE:
+            break
+    sample = next(together.batches(min(n_rows, _N_IN_SAMPLE), cfg.seed, joint.device))
     shared, widths = joint_features(joint, sample), [len(mean) for mean in means]
     ends = torch.tensor(widths).cumsum(0).tolist()
     encoders = [

@@ -193,7 +193,8 @@ def test_every_method_of_the_cache_works_or_names_the_cure(model, positions):
         "remove_batch_dim": cache.apply_slice_to_batch_dim((0, 1)).remove_batch_dim,
     }
     public = {name for name, _ in inspect.getmembers(ActivationCache) if name[0] != "_"}
-    plain = {"keys", "values", "items", "toggle_autodiff"}
+    # Once nnsight has been imported, every object has a method `save`.
+    plain = {"keys", "values", "items", "toggle_autodiff", *dir(object)}
     assert {name for name in public - plain if "ssm" not in name} == works.keys()
     for use in works.values():
         use()
