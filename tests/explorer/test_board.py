@@ -224,7 +224,7 @@ def test_the_model_replies_after_a_take_back_and_the_end_is_named(tab, mini):
 def test_a_slider_is_one_step_and_the_curves_agree_with_the_list(tab, mini):
     tops = [mini(position(elo=elo)).top_move[0] for elo in ml.LEVEL_ELOS]
     turn = ml.LEVEL_ELOS[tops.index("h1f1")]
-    expect(tab.locator("#changes")).to_have_text(f"The top move is Qxc5, then Rf1 from {turn}.")
+    expect(tab.locator("#changes")).to_have_text(f"The top move is Qxc5, then Rf1 by {turn}.")
     at = tab.locator("#white_elo").bounding_box()
     tab.mouse.move(at["x"] + at["width"] / 4, y := at["y"] + at["height"] / 2)
     tab.mouse.down()

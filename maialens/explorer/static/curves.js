@@ -89,8 +89,9 @@ function chart(app, answer) {
 /** @param {Answers["curves"]} answer */
 function summary(answer) {
   const { elos, top, plays_like: like } = answer;
+  // The change lies somewhere between two of the ratings that were run.
   const later = changesIn(answer)
-    .map(({ move, elo }) => `, then ${move} from ${elo}`)
+    .map(({ move, elo }) => `, then ${move} by ${elo}`)
     .join("");
   const meaning = "The KL divergence between the two lists of probabilities. 0 means the same.";
   return [
