@@ -7,7 +7,7 @@ yourself is used as it is.
 """
 
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -143,12 +143,12 @@ def scale_feature(
                 "An array of factors needs a list of as many features. For a factor in each "
                 "position, pass Each(factors)."
             )
-        gains = torch.ones(sae.cfg.d_sae).index_copy(
+        gains = torch.ones(cast(SAE, sae).cfg.d_sae).index_copy(
             0, indices, torch.as_tensor(factor).cpu().float()
         )
         edit = Edit("", times_gains, (gains,), index, row_wise=True)
     else:
-        edit = edits.scale("", factor, **index)
+        edit = edits.scale("", cast(Amount, factor), **index)
     return _of_feature(edit, sae, feature, allow_other_model)
 
 
