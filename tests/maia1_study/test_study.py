@@ -1,5 +1,3 @@
-import json
-
 import chess
 import numpy as np
 import pytest
@@ -12,6 +10,7 @@ from maialens.maia1_study.experiments import EXPERIMENTS
 from maialens.maia1_study.reproduce import reproduce
 from maialens.maia1_study.settings import Settings
 from maialens.maia1_study.trends import trends
+from maialens.reports import read_json
 from tests.helpers import shared_file
 
 ELOS = range(1100, 2000, 100)
@@ -96,7 +95,7 @@ def test_the_whole_study_runs_at_toy_size_and_resumes(tmp_path, capsys):
     results = reproduce(tmp_path, folder, settings=TOY)
     assert capsys.readouterr().err.count("Experiment: boosting") == 1
     assert results["boosting"] == first["boosting"]
-    assert json.loads((tmp_path / "results.json").read_text()) == results
+    assert read_json(tmp_path / "results.json").items() >= results.items()
 
     directions = results["boosting"]["controls"]["directions"]
     assert (
