@@ -81,8 +81,6 @@ def limit(jobs):
     batch = jobs.model.to_tokens(jobs.some(256))
     with FlopCounterMode(display=False) as counter:
         jobs.official(*jobs.tensors(batch))
-    with FlopCounterMode(display=False) as own:
-        jobs.model(batch)
     seconds = fastest(lambda: jobs.model(batch).value)
     n = 2048 if jobs.device == "cpu" else 8192
     layer = torch.nn.Linear(n, n, device=jobs.device).requires_grad_(False)
@@ -91,9 +89,8 @@ def limit(jobs):
     if jobs.device == "cpu":
         product = min(product, fastest(lambda: kernels.linear(layer.weight, layer.weight)))
     return (
-        f"Forward: {len(batch) / seconds:,.0f} positions/s, doing "
-        f"{own.get_total_flops() / seconds / 1e9:,.0f} GFLOP/s; "
-        f"{counter.get_total_flops() / seconds / 1e9:,.0f} by the official network's count. "
+        f"Forward: {len(batch) / seconds:,.0f} positions/s, or "
+        f"{counter.get_total_flops() / seconds / 1e9:,.0f} GFLOP/s by the official count. "
         f"A {n:,}-square product: {2 * n**3 / product / 1e9:,.0f}."
     )
 
