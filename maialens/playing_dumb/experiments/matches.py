@@ -14,6 +14,7 @@ import maialens as ml
 from maialens.playing_dumb.remedies import Moves, Remedy, first_holding, unedited
 from maialens.playing_dumb.study import Study
 from maialens.reports import Numbers, across_repeats
+from maialens.reports.chess_study.samples import one_of_each_game
 
 WEAK, STRONG = ml.LEVEL_ELOS[0], ml.LEVEL_ELOS[-1]
 _LATEST_OPENING = 20
@@ -71,9 +72,7 @@ def run(study: Study) -> Numbers:
 def _openings(study: Study) -> ml.Positions:
     """An early position from each of some held-out games, all different."""
     found = study.samples.held_out[study.samples.held_out.ply <= _LATEST_OPENING]
-    for key in ("game", "epds"):
-        found = found[np.sort(np.unique(getattr(found, key), return_index=True)[1])]
-    return found[: study.settings.n_openings]
+    return one_of_each_game(found)[: study.settings.n_openings]
 
 
 def draw(numbers: Numbers) -> dict[str, object]:

@@ -132,14 +132,12 @@ class Samples:
         Returns:
             The first position that the filter keeps of each held-out game, without repeated boards.
         """
-        found = Positions.concat([self.training[:0]])
+        parts: list[Positions] = []
         for chunk in self.stream():
-            found = Positions.concat([found, chunk[self.is_held_out(chunk)]])
-            for identity in ("game", "identity"):
-                found = found[np.sort(np.unique(getattr(found, identity), return_index=True)[1])]
-            if len(found) >= n_wanted:
+            parts = [one_of_each_game(Positions.concat([*parts, chunk[self.is_held_out(chunk)]]))]
+            if len(parts[0]) >= n_wanted:
                 break
-        return found[:n_wanted]
+        return parts[0][:n_wanted]
 
     def is_new(self, positions: Positions) -> Bool[np.ndarray, " position"]:
         """Find the boards that may be reported. Openings recur, even between different games.
@@ -151,6 +149,20 @@ class Samples:
             True for those whose board is not among the `training` positions.
         """
         return ~positions.isin(self.training)
+
+
+def one_of_each_game(positions: Positions) -> Positions:
+    """Pick openings for a match.
+
+    Args:
+        positions: Any positions.
+
+    Returns:
+        The first of each game, without repeated boards.
+    """
+    for key in ("game", "epds"):
+        positions = positions[np.sort(np.unique(getattr(positions, key), return_index=True)[1])]
+    return positions
 
 
 def _take_missing(
