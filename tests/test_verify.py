@@ -8,7 +8,7 @@ import torch
 
 import maialens as ml
 from maialens.cli import main
-from maialens.hooks import kernels, layers, runs
+from maialens.hooks import kernels, runs
 from maialens.hooks.point import Point
 from maialens.verification.checks import CHECKS
 from maialens.verification.known_answers import KNOWN_ANSWERS
@@ -52,8 +52,8 @@ def rounded_to_tf32(x):
 
 
 def test_convolutions_that_round_are_caught(mini, monkeypatch):
-    plain = layers.channels_last
-    monkeypatch.setattr(layers, "channels_last", lambda x: plain(rounded_to_tf32(x)))
+    plain = kernels.channels_last
+    monkeypatch.setattr(kernels, "channels_last", lambda x: plain(rounded_to_tf32(x)))
     assert "outputs_against_the_cpu" in failed(mini)
 
 
@@ -65,19 +65,23 @@ def test_convolutions_that_round_are_caught(mini, monkeypatch):
     ],
 )
 def test_a_wrong_backward_pass_for_few_rows_is_caught(model, monkeypatch, dtypes, expected):
-    plain = layers.channels_last
+    plain = kernels.channels_last
 
     def faulty(x):
         is_wrong = len(x) < 8 and x.dtype in dtypes
         return plain(x + 0.1 * (x - x.detach()) * is_wrong)
 
-    monkeypatch.setattr(layers, "channels_last", faulty)
+    monkeypatch.setattr(kernels, "channels_last", faulty)
     assert expected in failed(model) <= {expected, "gradients_against_the_cpu"}
 
 
 def test_a_wrong_fast_kernel_is_caught(model, monkeypatch):
     convolve = kernels.convolve
-    monkeypatch.setattr(kernels, "convolve", lambda x, w: convolve(x, w) + 0.1 * (len(x) > 64))
+    monkeypatch.setattr(
+        kernels,
+        "convolve",
+        lambda x, *more: convolve(x, *more) + 0.1 * (len(x) > 64) * kernels.is_plain_inference(x),
+    )
     assert failed(model) == {"fast_outputs"}
 
 

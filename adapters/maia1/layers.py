@@ -5,7 +5,8 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from maialens.hooks.layers import channels_last, module_list
+from maialens.hooks.kernels import channels_last
+from maialens.hooks.layers import module_list
 from maialens.hooks.staged import Stage
 from maialens.model.chess_model import board_point
 from maialens_adapters.maia1.config import Maia1Config

@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from maialens.hooks import kernels
 from maialens.hooks.real_board import unmarked
 from maialens.hooks.torch_settings import own_settings, with_gradients
 from maialens.measure.arrays import (
@@ -122,7 +123,7 @@ def fit_probe(
     @torch.no_grad()
     def rescaled() -> bool:
         if variables:
-            logits = rest(F.linear(x, *raw_layer()))
+            logits = rest(kernels.linear(x, *raw_layer()))
             p = (logits.softmax(1) if n_classes else logits.sigmoid()).flatten(1)
             variables.fit((p * (1 - p)).mean(0) + 1 / len(x))
         return variables is not None
@@ -131,7 +132,7 @@ def fit_probe(
     def loss(rows: Tensor | slice = slice(None)) -> Tensor:
         network.zero_grad()
         weight, bias = raw_layer()
-        logits = rest(F.linear(x[rows], weight, bias))
+        logits = rest(kernels.linear(x[rows], weight, bias))
         if n_classes:
             misfit = F.cross_entropy(logits, y[rows].long(), reduction="sum")
         else:

@@ -73,7 +73,7 @@ class Search:
         points: Sequence[Point],
         index: Mapping[str, Index],
     ) -> None:
-        self._call = metric.prepare(call) if metric.prepare else call
+        self._call = metric.prepared(call)
         self._pair, self._metric = pair, metric
         stages: dict[Point, int] = {}
 

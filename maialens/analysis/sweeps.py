@@ -167,7 +167,7 @@ def score_chunks(
 
         return work(runs, replace(own, bind=bind)) | scored
 
-    call = metric.prepare(call) if metric.prepare else call
+    call = metric.prepared(call)
     return by_chunk(call, batch, on_chunk, whole=metric.narrow is None)
 
 

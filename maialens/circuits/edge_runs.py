@@ -26,7 +26,6 @@ from einops import einsum
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from maialens.circuits.frozen_products import FrozenProducts
 from maialens.circuits.wiring import (
     Activations,
     Fan,
@@ -116,7 +115,7 @@ class PairOfRuns:
             between = {point: self._base[point].lerp(self._other[point], share) for point in inputs}
             hooks = [edits.replace(point.name, Each(between[point])) for point in inputs[1:]]
             readers = dict.fromkeys(watched, watcher := Watcher())
-            with with_gradients(), FrozenProducts():
+            with with_gradients():
                 output, run = self._run(
                     inputs[0], None, between[inputs[0]], hooks, streams, readers
                 )

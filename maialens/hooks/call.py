@@ -45,6 +45,8 @@ class Call:
     """The model's. Hashing the weights is slow, so it is done once, and only if need be."""
     watch: tuple[Point, Callable[[Tensor, Batch], Tensor]] | None = None
     """A hook point, and what to make of its activation for the output's `watched`."""
+    policy_only: bool = False
+    """Whether only the policy of its outputs will be read, so that other heads may be left out."""
     cluster: Cluster | None = None
     """Where an analysis runs its chunks of positions, if not in this process."""
     n_passes_held: float = 0
@@ -268,7 +270,9 @@ class Call:
             if self.watch and stages.stop is None:
                 actions.setdefault(self.watch[0].name, []).append(partial(_note, seen))
             shared = clean if is_whole else None
-            forward_pass = ForwardPass(actions, len(part), self.model.fast_paths, shared)
+            forward_pass = ForwardPass(
+                actions, len(part), self.model.fast_paths, shared, self.policy_only
+            )
             out = within(forward_pass, lambda: self._through(self.model.stages(part)[stages], x))
             return (
                 replace(out, watched=self.watch[1](seen[0], part)) if self.watch and seen else out

@@ -6,7 +6,7 @@ nested call can see one.
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -21,9 +21,11 @@ Action = Callable[[Tensor, Any], Tensor]
 
 @dataclass(frozen=True)
 class CleanProducts:
-    """What layers computed before any edit, for other edited runs of the same rows to share."""
+    """What layers computed before any edit, for other runs of the same rows to share."""
 
     n_rows: int
+    layers: Collection[Hashable] | None = None
+    """The layers that share, if not all."""
     by_use: dict[tuple[Hashable, int], Tensor] = field(default_factory=dict)
     """By the layer, and by how often the pass had used it before."""
 
@@ -36,6 +38,8 @@ class ForwardPass:
     fast_paths: bool
     clean: CleanProducts | None = None
     """Set to `None` as soon as a hook has had the chance to change anything."""
+    policy_only: bool = False
+    """Whether nothing of the output will be read but its policy."""
     n_uses: Counter[Hashable] = field(default_factory=Counter)
 
 
@@ -61,6 +65,11 @@ def fast_paths_are_on() -> bool:
     return forward_pass is not None and forward_pass.fast_paths
 
 
+def wants_only_the_policy() -> bool:
+    forward_pass = current_pass()
+    return forward_pass is not None and forward_pass.fast_paths and forward_pass.policy_only
+
+
 def shared_while_clean(layer: Hashable, compute: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """`compute(x)`, where `x` may hold the same rows several times over.
 
@@ -72,6 +81,7 @@ def shared_while_clean(layer: Hashable, compute: Callable[[Tensor], Tensor], x: 
         forward_pass is None
         or (clean := forward_pass.clean) is None
         or len(x) != forward_pass.n_rows
+        or (clean.layers is not None and layer not in clean.layers)
     ):
         return compute(x)
     use = layer, forward_pass.n_uses[layer]

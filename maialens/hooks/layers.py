@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from maialens.hooks import kernels
 from maialens.hooks.axes import Axis
-from maialens.hooks.forward_pass import shared_while_clean
+from maialens.hooks.forward_pass import fast_paths_are_on, shared_while_clean
 from maialens.hooks.point import Point, has_torch_hooks
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
@@ -26,7 +26,7 @@ class Linear(nn.Linear):
         return shared_while_clean(self, self._product, input)
 
     def _product(self, x: Tensor) -> Tensor:
-        if kernels.apply_to(x, self.weight, self.bias):
+        if fast_paths_are_on():
             return kernels.linear(x, self.weight, self.bias)
         return super().forward(x)
 
@@ -74,11 +74,6 @@ class LayerNorm(nn.Module):
         return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
 
 
-def channels_last(x: Float[Tensor, "batch channel 8 8"]) -> Float[Tensor, "batch channel 8 8"]:
-    """The layout in which convolutions are fastest. `memory_format=` would fail under `vmap`."""
-    return x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
-
-
 class ConvNorm(nn.Module):
     """A 3x3 convolution and its BatchNorm."""
 
@@ -89,14 +84,13 @@ class ConvNorm(nn.Module):
         self.norm = nn.BatchNorm2d(n_out)
 
     def forward(self, x: Float[Tensor, "batch n_in 8 8"]) -> Float[Tensor, "batch n_out 8 8"]:
-        x, norm = channels_last(x), self.norm
+        norm = self.norm
         if norm.training:
-            return norm(self.conv(x))
+            return norm(self.conv(kernels.channels_last(x)))
         if has_torch_hooks(self.conv) or has_torch_hooks(norm):
             # On MPS, BatchNorm's backward pass is wrong for channels-last input.
-            return norm(self.conv(x).contiguous())
+            return norm(self.conv(kernels.channels_last(x)).contiguous())
         # Worked out afresh in each call, so that it follows weights that have been edited.
         gain = norm.weight * (norm.get_buffer("running_var") + norm.eps).rsqrt()
-        bias, weight = norm.bias - norm.get_buffer("running_mean") * gain, self.conv.weight
-        convolved = kernels.convolve(x, weight) if kernels.apply_to(x, weight) else self.conv(x)
-        return torch.addcmul(bias[:, None, None], convolved, gain[:, None, None])
+        bias = norm.bias - norm.get_buffer("running_mean") * gain
+        return kernels.convolve(x, self.conv.weight, gain, bias)

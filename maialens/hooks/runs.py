@@ -48,6 +48,7 @@ class Runs(Generic[BatchT]):
         """Which rows these are, of a whole batch of how many."""
         self._cuts = call.cuts(batch)
         self._arrived: dict[Point, Tensor] = {}
+        self._unrated: CleanProducts | None = None
 
     def of(self, whole: BatchT) -> Self:
         """Runs of the same rows of another batch."""
@@ -56,7 +57,7 @@ class Runs(Generic[BatchT]):
     @property
     def copies_per_pass(self) -> int:
         """How many copies of this chunk may be stacked into one pass."""
-        if not self.model.fast_paths or self.call.hooks or self.call.needs_whole_batch:
+        if not self._may_share:
             return 1
         return max(self.call.chunk_size(self.batch.n_tokens) // len(self.batch), 1)
 
@@ -64,12 +65,18 @@ class Runs(Generic[BatchT]):
         """Runs of this chunk, or of copies of it, at other ratings. They share the work that no
         rating reaches."""
         other = type(self)(self.call, batch, self.rows, self.n_rows)
-        if self.model.fast_paths:
-            self._arriving_at([cut for cut in self._cuts if not cut.may_see_ratings][-1])
-            n_copies = len(batch) // len(self.batch)
-            for cut, x in self._arrived.items():
-                if not cut.may_see_ratings:
-                    other._arrived[cut] = torch.cat([x] * n_copies) if n_copies > 1 else x
+        if not self.model.fast_paths:
+            return other
+        last = [cut for cut in self._cuts if not cut.may_see_ratings][-1]
+        arriving, n_copies = self._arriving_at(last), len(batch) // len(self.batch)
+        if n_copies > 1:
+            other._arrived = {last: torch.cat([arriving] * n_copies)}
+        else:
+            other._arrived = {cut: x for cut, x in self._arrived.items() if not cut.may_see_ratings}
+        if self._may_share and not self.call.splices:
+            self._unrated = other._unrated = self._unrated or CleanProducts(
+                len(self.batch), self.model.unrated_layers
+            )
         return other
 
     @cached_property
@@ -103,7 +110,7 @@ class Runs(Generic[BatchT]):
 
     def run_each(self, edit_sets: Iterable[Edits]) -> Iterator[Any]:
         """The output under each set of edits, in order."""
-        if not self.model.fast_paths or self.call.hooks or self.call.needs_whole_batch:
+        if not self._may_share:
             yield from map(self.run, edit_sets)
             return
 
@@ -230,7 +237,9 @@ class Runs(Generic[BatchT]):
             between = [c for c, i in self._cuts.items() if self._cuts[known] < i < self._cuts[cut]]
             for start, stop in pairwise([known, *between * self._keeps_every_cut, cut]):
                 stages = slice(self._cuts[start], self._cuts[stop])
-                self._arrived[stop] = self.call.run(self.batch, stages, self._arrived[start])
+                self._arrived[stop] = self.call.run(
+                    self.batch, stages, self._arrived[start], clean=self._unrated
+                )
         if not self._keeps_every_cut:
             self._arrived = {cut: self._arrived[cut]}
         return self._arrived[cut]
@@ -238,6 +247,11 @@ class Runs(Generic[BatchT]):
     def _latest_known(self, before: Point) -> Point:
         known = [c for c, i in self._cuts.items() if c in self._arrived and i <= self._cuts[before]]
         return known[-1] if known else next(iter(self._cuts))
+
+    @property
+    def _may_share(self) -> bool:
+        """Whether runs may share a pass or its products. A hook on the model would notice that."""
+        return self.model.fast_paths and not (self.call.hooks or self.call.needs_whole_batch)
 
     @property
     def _keeps_every_cut(self) -> bool:

@@ -107,6 +107,12 @@ class StagedModel(HookedRootModule, Generic[BatchT, OutputT]):
         """What `patch` and `ablate` go over by default: the heads, or else the last stream."""
         return "z" if self.cfg.n_layers else self.residual_streams[-1]
 
+    @property
+    def unrated_layers(self) -> list[torch.nn.Module]:
+        """Any layers that come after the ratings enter the network, but whose input does not depend
+        on them. A sweep over ratings runs each of those once."""
+        return []
+
     def example_inputs(self, n_positions: int) -> Inputs:
         """Some ordinary positions, always the same, on which `maialens.verify` tries the model."""
         raise NotImplementedError

@@ -52,6 +52,8 @@ def roc_auc(
     >>> roc_auc([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1], min_examples=1).tolist()
     [[0.75]]
     """
+    from scipy.sparse import csc_array
+
     require_aligned(features, labels)
     features, labels = as_floats(on_the_board(features)), as_flags(on_the_board(labels), "labels")
     if labels.ndim == 3 or features.ndim == 3:
@@ -70,13 +72,14 @@ def roc_auc(
     n_negative = len(labels) - n_positive
     auc = np.full((features.shape[1], labels.shape[1]), np.nan)
     if scorable.any():
-        positives, n_pairs = labels[:, scorable].astype(float), (n_positive * n_negative)[scorable]
+        positives = csc_array(labels[:, scorable].T).astype(float)
+        n_pairs = (n_positive * n_negative)[scorable]
         width = max(1, _VALUES_AT_ONCE // len(labels))
         blocks = [slice(start, start + width) for start in range(0, len(auc), width)]
 
         def score(block: slice) -> None:
-            ranks = torch.from_numpy(centred_ranks(features[:, block].T))
-            auc[block, scorable] = 0.5 + (ranks @ torch.from_numpy(positives)).numpy() / n_pairs
+            ranks = centred_ranks(features[:, block].T)
+            auc[block, scorable] = 0.5 + (positives @ ranks.T).T / n_pairs
 
         # NumPy sorts on one thread, and lets go of the interpreter's lock meanwhile.
         with ThreadPoolExecutor(min(torch.get_num_threads(), len(blocks))) as pool:

@@ -76,12 +76,18 @@ class Metric:
     """The least and the greatest score, if there are any."""
     prepare: Callable[[Call], Call] | None = field(default=None, kw_only=True)
     """For a metric inside the network, makes an analysis's runs keep what it reads there."""
+    policy_only: bool = field(default=False, kw_only=True)
+    """Whether it reads nothing of an output but the policy, so that other heads need not run."""
     subject: str = field(default="", kw_only=True)
     """What is measured, where the name and the moves do not say it all, as for a feature."""
 
     def __call__(self, output: Output) -> Float[Tensor, " batch"]:
         """Score an output that is its own reference."""
         return self.bind(output)(output)
+
+    def prepared(self, call: Call) -> Call:
+        """The call with which an analysis makes the runs that this metric scores."""
+        return self.prepare(call) if self.prepare else replace(call, policy_only=self.policy_only)
 
 
 MetricLike = Metric | Callable[[Any], ArrayLike] | None
@@ -197,7 +203,11 @@ def kl(reference: Output | None = None) -> Metric:
         return score
 
     return Metric(
-        "KL divergence", bind, narrow=lambda part: kl(part(reference)), limits=(0, np.inf)
+        "KL divergence",
+        bind,
+        narrow=lambda part: kl(part(reference)),
+        limits=(0, np.inf),
+        policy_only=True,
     )
 
 
@@ -402,7 +412,7 @@ def move_mask(reference: Output, moves: MoveSets) -> Bool[Tensor, "batch move"]:
         raise ValueError(
             f"Position {without.nonzero()[0, 0]} has no move to score. Give one, or leave it out."
         )
-    _require_legal(reference, mask)
+    _require_legal(reference, mask.nonzero(as_tuple=True))
     return mask
 
 
@@ -417,7 +427,7 @@ def _of_moves(
 
     def bind(reference: Output) -> Score:
         masks = [move_mask(reference, some) for some in given]
-        needed = reduce(torch.logical_or, masks)
+        needed = reduce(torch.logical_or, masks).nonzero(as_tuple=True)
 
         def checked(output: Output) -> Tensor:
             _require_legal(output, needed)
@@ -428,7 +438,7 @@ def _of_moves(
     def narrow(part: Callable[[Any], Any]) -> Metric:
         return _of_moves(name, score, *map(part, given), limits=limits)
 
-    return Metric(name, bind, given, narrow=narrow, limits=limits)
+    return Metric(name, bind, given, narrow=narrow, limits=limits, policy_only=True)
 
 
 def _sliceable(moves: Any) -> MoveSets:
@@ -454,9 +464,10 @@ def _one_hot(indices: Int[Tensor, "*batch"], n_moves: int) -> Bool[Tensor, "*bat
     return indices[..., None] == torch.arange(n_moves, device=indices.device)
 
 
-def _require_legal(output: Output, chosen: Bool[Tensor, "batch move"]) -> None:
-    if (illegal := (chosen & ~output.legal).any(-1)).any():
+def _require_legal(output: Output, chosen: tuple[Int[Tensor, " chosen"], ...]) -> None:
+    """`chosen` has the moves' indices along each axis of the policy, of which rows come first."""
+    if (illegal := ~output.legal[chosen]).any():
         raise ValueError(
-            f"The metric's move is not legal in position {illegal.nonzero()[0, 0]} of this run. "
+            f"The metric's move is not legal in position {chosen[0][illegal][0]} of this run. "
             "Compare boards on which it is, such as those from `counterfactuals`."
         )

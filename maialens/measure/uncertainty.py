@@ -10,7 +10,7 @@ their totals. There are two ways from those to an interval:
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import Literal, Self, get_args
 
 import numpy as np
@@ -20,7 +20,7 @@ Cells = Float[np.ndarray, " cell"]
 Bounds = Float[np.ndarray, "2 cell"]
 Correction = Literal["holm", "fdr", None]
 
-_RESAMPLES_AT_ONCE, _MOST_DRAWS_KEPT = 100, 2**26
+_RESAMPLES_AT_ONCE, _MOST_DRAWS_KEPT = 100, 2**25
 _quietly = np.errstate(invalid="ignore", divide="ignore")
 
 
@@ -98,8 +98,8 @@ class Bootstrap:
     def __init__(self, n_games: int, n_resamples: int, seed: int) -> None:
         if n_resamples < 2:
             raise ValueError(f"n_resamples={n_resamples} is too few. Use 1,000 or more.")
-        self._n_games, self._n_resamples, self._seed = n_games, n_resamples, seed
-        self._kept = list(self._draws()) if n_games * n_resamples <= _MOST_DRAWS_KEPT else None
+        is_small = n_games * n_resamples <= _MOST_DRAWS_KEPT
+        self._draws = partial(_kept_draws if is_small else _draws, n_games, n_resamples, seed)
 
     @_quietly
     def interval(self, block: ByGame, confidence: float) -> Bounds:
@@ -112,7 +112,7 @@ class Bootstrap:
         if not enough.any():
             return bounds
         sums, weights = block.sums[:, enough], block.weights[:, enough]
-        draws = (some[:, block.games].astype(float) for some in self._kept or self._draws())
+        draws = (some.take(block.games, axis=1).astype(float) for some in self._draws())
         means = np.concatenate([((some @ sums) / (some @ weights)).T for some in draws], axis=1)
         bounds[:, enough] = _quantiles(means, np.array([1 - upper, upper]))
         n = block.worth()
@@ -121,11 +121,18 @@ class Bootstrap:
         widening *= np.sqrt(n / (n - 1)) if len(block.counts) == 1 else 1
         return block.mean + widening * (bounds - block.mean)
 
-    def _draws(self) -> Iterator[Int[np.ndarray, "resample game"]]:
-        """How often each game is drawn. That 256 times has no chance worth the memory."""
-        random, n = np.random.default_rng(self._seed), self._n_games
-        for size in np.diff([*range(0, self._n_resamples, _RESAMPLES_AT_ONCE), self._n_resamples]):
-            yield random.multinomial(n, np.ones(n) / n, size).astype(np.uint8)
+
+def _draws(n_games: int, n_resamples: int, seed: int) -> Iterator[Int[np.ndarray, "resample game"]]:
+    """How often each game is drawn. That 256 times has no chance worth the memory."""
+    random = np.random.default_rng(seed)
+    for size in np.diff([*range(0, n_resamples, _RESAMPLES_AT_ONCE), n_resamples]):
+        yield random.multinomial(n_games, np.ones(n_games) / n_games, size).astype(np.uint8)
+
+
+@lru_cache(4)
+def _kept_draws(n_games: int, n_resamples: int, seed: int) -> tuple[np.ndarray, ...]:
+    """Drawing takes most of an interval's time, and a study asks for hundreds on the same games."""
+    return tuple(_draws(n_games, n_resamples, seed))
 
 
 def _quantiles(values: Float[np.ndarray, "cell resample"], shares: np.ndarray) -> Bounds:

@@ -15,9 +15,10 @@ from maialens.board.positions import Positions
 from maialens.board.ratings import N_LEVELS
 from maialens.board.vocabulary import N_MOVES
 from maialens.hooks.axes import units
+from maialens.hooks.forward_pass import wants_only_the_policy
 from maialens.hooks.hooked_transformer import HookedTransformer
 from maialens.hooks.layers import LayerNorm, Linear, module_list
-from maialens.hooks.point import Point, of_ratings
+from maialens.hooks.point import Point, has_torch_hooks, of_ratings
 from maialens.hooks.staged import Precision, Stage
 from maialens.hooks.transformer import Block, Stream, residual_streams, stream_point
 from maialens.model import checkpoints, weight_files
@@ -138,6 +139,11 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], HookedTransformer):
         return residual_streams(self._cfg.n_layers)
 
     @property
+    def unrated_layers(self) -> list[nn.Module]:
+        """The first block's queries, keys and values, to which the ratings' part is only added."""
+        return [block.attn.qkv for block in self.blocks[:1]]
+
+    @property
     def cfg(self) -> MaiaConfig:
         """The network's sizes."""
         return replace(self._cfg, device=str(self.device))
@@ -226,10 +232,11 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], HookedTransformer):
         # Logits in bf16 would have ties.
         with self.arithmetic("fp32"):
             x = self.ln_pooled(pooled)
+            is_unread = wants_only_the_policy() and not has_torch_hooks(self.aux_head)
             return MaiaOutput(
                 legal=batch.legal,
                 positions=batch.positions,
                 policy_logits=self.policy_head(x),
-                aux_logits=self.aux_head(x),
+                aux_logits=x[:, :0] if is_unread else self.aux_head(x),
                 value=self.value_head(self.hook_value_hidden(self.value_hidden(x).relu()))[:, 0],
             )

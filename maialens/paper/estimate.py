@@ -147,7 +147,7 @@ def seconds_per_unit(study: Study) -> dict[str, float]:
     """
     model, settings, chunks = study.model, study.settings, []
     rates = {
-        "read": _timed(lambda: chunks.append(next(study.samples.stream(4096)))) / len(chunks[0])
+        "read": _timed(lambda: chunks.append(next(study.sources.stream(4096)))) / len(chunks[0])
     }
     steered = protocols.steered_site(study.protocol, model.cfg.n_layers)
     # The authors' hook point is inside a block, where no run can start.

@@ -1,5 +1,7 @@
 """How much memory a job may take, and refusing beforehand what would not fit."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -7,6 +9,7 @@ from pathlib import Path, PurePosixPath
 import psutil
 import torch
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
 # For cgroup v2 and v1: the file with the limit, the one with the usage, and the entries of
@@ -30,12 +33,13 @@ def chunk_budget(device: torch.device) -> int:
 @cache
 def reuse_freed_memory() -> None:
     """Have glibc's allocator reuse the memory of activations, which it would otherwise hand back to
-    the system after every layer. Mapping it again takes a sixth of Maia-1's pass.
+    the system after every layer. Mapping it again takes up to a third of a pass.
 
-    It keeps up to twice the largest block of under 32 MiB that was ever freed (see
-    `M_MMAP_THRESHOLD` in `man mallopt`), so freeing one such block is enough.
+    See `man mallopt`. Other C libraries are left as they are.
     """
-    bytes(31 * 2**20)
+    if platform.libc_ver()[0] == "glibc":
+        for option, n_bytes in ((_M_MMAP_THRESHOLD, 2**25), (_M_TRIM_THRESHOLD, 2**28)):
+            ctypes.CDLL(None).mallopt(option, n_bytes)
 
 
 def require_memory(

@@ -5,7 +5,7 @@ sweeps over the same few hundred positions, so here that part is also kept from 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, product
 from typing import Self
 
@@ -121,11 +121,17 @@ class LevelRuns:
         """One level's scores: first those of the unedited run, and then each cell's."""
         model, n_rows = self.levels[level][0], len(self.positions)
         chunks, scorers, scores = list(self._chunks(level)), dict[int, list[Score]](), []
+        call = replace(model.new_call(), policy_only=all(m.policy_only for m in metrics))
+        start = call.point(self._start)
+        stages = slice(call.stage_of(start, chunks[0].batch), None)
         for cell in chain([[]], cells):
+            edited = call.with_hooks(cell)
+            for point, _ in edited.hooks_since(call):
+                if edited.order(point) < edited.order(start):
+                    raise ValueError(f"These runs resume at {start.name}, after {point.name}.")
             for index, chunk in enumerate(chunks):
-                edits = [edit.for_rows(chunk.rows, n_rows) for edit in cell]
-                output = model.run_with_hooks(
-                    chunk.batch, edits, start_at=self._start, activation=chunk.arriving
+                output = edited.for_rows(chunk.rows, n_rows).run(
+                    chunk.batch, stages, chunk.arriving
                 )
                 if index not in scorers:
                     scorers[index] = [for_rows(m, chunk.rows, n_rows).bind(output) for m in metrics]

@@ -165,7 +165,7 @@ class Activations:
                 shuffled = torch.from_numpy(random.permutation(len(rows))).to(rows.device)
                 n_whole = len(rows) - len(rows) % size
                 for start in range(0, n_whole, size):
-                    yield rows[shuffled[start : start + size]].float()
+                    yield rows.index_select(0, shuffled[start : start + size]).float()
                 left = [rows[shuffled[n_whole:]]]
                 # Before the next group is read, or both would be in memory.
                 del rows

@@ -87,10 +87,10 @@ class TrainingData:
 
     def scaled(self, rows: Float[Tensor, "row width"]) -> Float[Tensor, "row width"]:
         """Centred, and with the input and any target each at unit spread."""
-        parts = (rows - self.mean.to(rows.device)).tensor_split([self.d_in], dim=1)
-        return torch.cat(
-            [part / spread for part, spread in zip(parts, self.spreads, strict=False)], 1
-        )
+        centred = rows - self.mean.to(rows.device)
+        for part, spread in zip(centred.tensor_split([self.d_in], 1), self.spreads, strict=False):
+            part /= spread
+        return centred
 
     @cached_property
     def sample(self) -> Float[Tensor, "row d_in"]:

@@ -26,15 +26,60 @@ def every_kernel(request, monkeypatch):
     monkeypatch.setattr(kernels, "_BOARDS_AT_ONCE", 6)
 
 
-@pytest.mark.parametrize("n_boards", [1, 64, 131])
+@pytest.mark.parametrize("n_boards", [1, 64, 259])
 def test_winograd_is_a_convolution(n_boards):
     random = torch.Generator().manual_seed(n_boards)
-    x, weight = (
-        torch.randn(*shape, generator=random) for shape in ((n_boards, 5, 8, 8), (5, 5, 3, 3))
-    )
+    shapes = (n_boards, 5, 8, 8), (5, 5, 3, 3), (5,), (5,)
+    x, weight, gain, bias = (torch.randn(*shape, generator=random) for shape in shapes)
     exact = F.conv2d(x.double(), weight.double(), padding=1)
     # Its transforms cost about a digit of fp32's seven.
-    close(kernels.winograd(x, weight), exact, 2e-5 * exact.std().item())
+    error = (kernels.winograd(x, weight, gain, bias) - bias[:, None, None]) / gain[:, None, None]
+    close(error, exact, 2e-5 * exact.std().item())
+
+
+@pytest.mark.parametrize("layout", ["plain", "transposed", "sliced"])
+def test_linear_has_torchs_values_and_derivatives(every_kernel, layout):
+    torch.manual_seed(0)
+    laid_out = {
+        "plain": torch.randn,
+        "transposed": lambda *shape: torch.randn(shape[::-1]).permute(*range(len(shape))[::-1]),
+        "sliced": lambda *shape: torch.randn(*shape, 2)[..., 0],
+    }[layout]
+    given = tuple(laid_out(*shape).requires_grad_() for shape in ((3, 4, 5), (6, 5), (6,)))
+
+    def derivatives(linear):
+        first = torch.autograd.grad(linear(*given).sin().sum(), given, create_graph=True)
+        second = torch.autograd.grad(sum(x.square().sum() for x in first), given)
+        jacobians = torch.autograd.functional.jacobian(linear, given, vectorize=True)
+        return [x.detach() for x in (linear(*given), *first, *second, *jacobians)]
+
+    for ours, theirs in zip(derivatives(kernels.linear), derivatives(F.linear), strict=True):
+        close(ours, theirs, 1e-3)
+
+
+def test_a_sweep_over_ratings_shares_the_first_blocks_product(model, positions, monkeypatch):
+    rows, product = [], kernels.linear
+
+    def counted(x, weight, bias):
+        rows.extend([len(x)] if weight is model.blocks[0].attn.qkv.weight else [])
+        return product(x, weight, bias)
+
+    monkeypatch.setattr(kernels, "linear", counted)
+    model.batch_size = 4 * len(positions)
+    sweep = ml.skill_sweep(model, positions)
+    assert rows == [len(positions)]
+    for level, elo in enumerate(ml.LEVEL_ELOS):
+        close(sweep[level].policy_logits, model(positions, elo=elo).policy_logits)
+
+
+def test_only_a_metric_of_the_policy_does_without_the_other_head(model, positions, monkeypatch):
+    n_calls, head = [], model.aux_head.forward
+    monkeypatch.setattr(model.aux_head, "forward", lambda x: n_calls.append(1) or head(x))
+    ml.ablate(model, positions, metric=ml.metrics.kl(), how="zero")
+    assert not n_calls
+    of_aux = ml.metrics.per_position(lambda out: out.aux_logits[:, 12])
+    found = ml.ablate(model, positions, metric=of_aux).sel(layer=0, head=0)
+    close(found.baseline().values, model(positions).aux_logits[:, 12])
 
 
 @pytest.mark.parametrize("n_rows", [1, 10])
@@ -154,7 +199,7 @@ def test_the_switch_changes_nothing_but_rounding(model, maia1, many, sae, every_
 
 
 def test_the_switch_turns_every_kernel_off(model, positions, sae, every_kernel, monkeypatch):
-    for name in ("linear", "convolve"):
+    for name in ("linear", "winograd", "_convolve_one"):
         monkeypatch.delattr(kernels, name)
     monkeypatch.delattr(Runs, "_stacked")
     monkeypatch.delattr(Splice, "_decode_few")

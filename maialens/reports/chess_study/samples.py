@@ -1,10 +1,12 @@
 """The positions that experiments use, besides the cases. Games are split before anything else.
 
-Each sample is a pass of its own over the files, which ends as soon as it has enough.
+Each sample goes over the games from their start, and ends as soon as it has enough. The first
+positions are kept in memory, so that they need not be parsed again for each sample.
 """
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import chain, islice
 
 import numpy as np
 from jaxtyping import Bool
@@ -14,6 +16,7 @@ from maialens.reports.chess_study.settings import CommonSettings
 from maialens.reports.chess_study.sources import Sources
 
 VALIDATION_SHARE, MOST_FOR_VALIDATION = 0.12, 16_384
+_MOST_KEPT = 500_000
 _PATIENCE = 10
 """The search for a rare level or concept stops after this many times the positions wanted."""
 _HELD_OUT_SHARE, _UNIFORM_SHARE = 1 / 4, 1 / 16
@@ -30,6 +33,8 @@ class Samples:
 
     def __init__(self, sources: Sources, settings: CommonSettings) -> None:
         self.sources, self.settings = sources, settings
+        self._kept: list[Positions] = []
+        self._has_kept_all = False
 
     def is_held_out(self, positions: Positions) -> Bool[np.ndarray, " position"]:
         """Tell the two splits apart. A game's split depends only on its id and the seed.
@@ -52,7 +57,22 @@ class Samples:
         Returns:
             The positions of both splits, in chunks.
         """
-        return self.sources.stream(int(min(at_most, self.settings.max_positions)))
+        kept, n_read = [*self._kept], 0
+        for chunk in chain(
+            kept, () if self._has_kept_all else islice(self.read(), len(kept), None)
+        ):
+            yield chunk[: int(at_most) - n_read] if n_read + len(chunk) > at_most else chunk
+            if (n_read := n_read + len(chunk)) >= at_most:
+                return
+
+    def read(self) -> Iterator[Positions]:
+        """Yields the same chunks from the files, so that their `report` is of this reading."""
+        n_read = 0
+        for index, chunk in enumerate(self.sources.stream(self.settings.max_positions)):
+            if (n_read := n_read + len(chunk)) <= _MOST_KEPT and index == len(self._kept):
+                self._kept.append(chunk)
+            yield chunk
+        self._has_kept_all = n_read <= _MOST_KEPT
 
     @cached_property
     def training(self) -> Positions:

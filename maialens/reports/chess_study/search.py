@@ -64,7 +64,7 @@ class Search:
         return InterventionSet.from_rows(self._rows)
 
     def _gather(self) -> None:
-        n_wanted, chunks = self._samples.settings.n_cases, self._samples.stream()
+        n_wanted, chunks = self._samples.settings.n_cases, self._samples.read()
         parts = (part for chunk in chunks for part in chunk.batches(_SEARCHED_AT_ONCE))
         with progress_bar("Finding transitional positions", n_wanted, "position") as bar:
             for index, part in enumerate(parts):
