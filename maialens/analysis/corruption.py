@@ -33,7 +33,6 @@ _Candidates = list[tuple[int, chess.Board]]
 """Altered boards, each with the row of the position that it was made from."""
 
 _POSITIONS_AT_ONCE, _CANDIDATES_AT_ONCE = 256, 1024
-_MOST_REMOVALS = 30
 
 
 @torch.no_grad()
@@ -48,7 +47,7 @@ def corrupt(
     keep_solution: bool = False,
     judge: ChessModel[Any, Any] | None = None,
     accept: Accept | None = None,
-    tries: int | None = 32,
+    tries: int | None = 12,
 ) -> Positions:
     """Find for each position a small change of one piece after which the model drops a move.
 
@@ -69,9 +68,9 @@ def corrupt(
             alters its policy is taken. By default, that is the model's policy over the other moves.
         accept: A further condition on the changes that work. It gets the model's outputs before and
             after them, and returns a flag for each: `lambda old, new: new.value < old.value - 0.1`.
-        tries: The most changes of each kind to run in a position. They are those that should
-            lower the move most, by the gradient. The default covers every removal, and `None` every
-            change.
+        tries: The most ways to move a piece, and to add one, that are run in a position. They are
+            those that should lower the move most, by the gradient. With `None` all are run, as the
+            removals always are.
 
     Returns:
         The altered positions. Their `original` holds those that they were made from, and their
@@ -145,7 +144,7 @@ class _Search:
             lines = [[names[row]], solutions[row]] if self.keep_solution else [[names[row]]]
             squares = set(np.flatnonzero(protected[row]).tolist())
             altered = from_lowest_value(boards[row], kind, slopes, squares, lines)
-            return [(row, board) for board in islice(altered, self.tries)]
+            return [(row, board) for board in islice(altered, self._tries(kind))]
 
         found: dict[int, chess.Board | None] = {}
         for kind in self.kinds:
@@ -153,7 +152,7 @@ class _Search:
             if not rows:
                 break
             slopes = np.zeros((len(rows), 12, 64))
-            if self.tries is not None and (kind != "remove" or self.tries < _MOST_REMOVALS):
+            if self._tries(kind):
                 slopes = _slopes(self.model, positions[rows], moves[rows])
             for group in _in_groups(map(candidates, rows, repeat(kind), slopes)):
                 found |= self._least_changes(group, clean, judged, moves)
@@ -172,6 +171,9 @@ class _Search:
             )
 
         return [found.get(row) or reason(row) for row in range(len(positions))]
+
+    def _tries(self, kind: Kind) -> int | None:
+        return None if kind == "remove" else self.tries
 
     def _least_changes(
         self,

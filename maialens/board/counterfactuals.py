@@ -198,12 +198,10 @@ def from_lowest_value(
 
     allowed = (each for _, each in _all_changes(board, [kind]) if protected.isdisjoint(each))
     for changes in sorted(allowed, key=gain):
-        try:
-            altered = _altered(board, changes, [])
-        except ValueError:
-            continue
+        altered = _changed(board, changes)
         if all(is_playable(altered, line) for line in lines):
-            yield altered
+            with suppress(ValueError):
+                yield parse_board(altered)
 
 
 def without_each_piece(
@@ -277,13 +275,19 @@ def _alter_each(
     return replace(positions[list(boards)].with_alterations([*boards.values()]), skipped=skipped)
 
 
-def _altered(board: chess.Board, changes: Changes, kept: list[chess.Move]) -> chess.Board:
+def _changed(board: chess.Board, changes: Changes) -> chess.Board:
     altered = board.copy(stack=False)
     for square, piece in changes.items():
         altered.set_piece_at(square, piece)
     altered.castling_rights = altered.clean_castling_rights()
     if altered.ep_square and altered.status() & chess.Status.INVALID_EP_SQUARE:
         altered.ep_square = None
+    return altered
+
+
+def _altered(board: chess.Board, changes: Changes, kept: list[chess.Move]) -> chess.Board:
+    """The changed board, which must be legal and allow some moves."""
+    altered = _changed(board, changes)
     try:
         parse_board(altered)
     except ValueError as error:

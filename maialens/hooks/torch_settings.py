@@ -55,7 +55,8 @@ class _FullPrecision:
     the last to end puts them back."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        # The garbage collector may end a block that an interrupt left, while this lock is held.
+        self._lock = threading.RLock()
         self._blocks: set[object] = set()
         self._changed: list[tuple[Any, str]] = []
 
@@ -75,7 +76,7 @@ class _FullPrecision:
             while self._changed and not self._blocks:
                 switch, before = self._changed[-1]
                 switch.fp32_precision = before
-                self._changed.pop()
+                del self._changed[-1:]
 
 
 _FULL_PRECISION = _FullPrecision()

@@ -120,7 +120,8 @@ class Attention(nn.Module):
         )
         q = self.hook_q(self.queries(q, context))
         q, k, v = (part.transpose(1, 2) for part in (q, self.hook_k(k), self.hook_v(v)))
-        scores = self.scores(q @ k.mT * self.d_head**-0.5, x, context)
+        # Otherwise the product would make its own copy of the keys, by a slow transposition.
+        scores = self.scores(q @ k.contiguous().mT * self.d_head**-0.5, x, context)
         if self.causal:
             scores = scores + scores.new_full(scores.shape[-2:], -torch.inf).triu(1)
         pattern = self.hook_pattern(self.hook_attn_scores(scores).softmax(-1))

@@ -224,12 +224,12 @@ def auc_contributions(
 ) -> Float[np.ndarray, " row"]:
     """A number for each row whose mean is the AUC, and whose spread gives DeLong's standard error.
 
-    They let an AUC be resampled by game like any other mean.
+    They let an AUC be resampled by game like any other mean. Both classes must be present.
     """
-    auc = roc_auc(scores[:, None], labels[:, None], min_examples=1).item()
-    if np.isnan(auc):
-        return np.full(len(scores), auc)
+    if np.isnan(scores).any():
+        raise ValueError("The scores hold NaN, which has no rank.")
     overall = centred_ranks(scores[None])[0]
+    auc = 0.5 + overall[labels].mean() / (~labels).sum()
     contributions = np.full(len(scores), auc)
     for sign, own in ((1, labels), (-1, ~labels)):
         # The share of the other class that each row is on the right side of.

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 from einops import einsum
 from jaxtyping import Float
-from torch import Tensor, nn
+from torch import Tensor
 
+from maialens.hooks.layers import Linear
 from maialens.hooks.point import Point, of_ratings
 from maialens.hooks.transformer import Attention, ByHead, Scores, head_point
 from maialens.model.config import MaiaConfig
@@ -18,7 +19,7 @@ class SkillAttention(Attention):
         super().__init__(cfg, bias=False, causal=False)
 
     def define_queries(self, cfg: MaiaConfig) -> None:
-        self.skill_query = nn.Linear(2 * cfg.d_skill, cfg.n_heads * cfg.d_head, bias=False)
+        self.skill_query = Linear(2 * cfg.d_skill, cfg.n_heads * cfg.d_head, bias=False)
         self.hook_q_board = head_point(cfg)
         self.hook_q_skill = of_ratings(head_point(cfg))
 

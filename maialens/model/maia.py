@@ -69,7 +69,7 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], HookedTransformer):
         self._noted_opening = False
         self.hook_board = Point(plane=N_PLANES, square=RANKS_AND_FILES)
         self.cnn = CNN(cfg)
-        self.embed = nn.Linear(64, cfg.d_model)
+        self.embed = Linear(64, cfg.d_model)
         self.ln_embed = nn.LayerNorm(cfg.d_model)
         self.hook_embed = stream_point(cfg)
         self.pos_embed = nn.Parameter(torch.randn(1, cfg.n_ctx, cfg.d_model))

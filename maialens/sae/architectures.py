@@ -8,11 +8,12 @@ from sae_lens.saes.sae import SAEMetadata, TrainStepInput
 from torch import Tensor
 
 from maialens.sae.config import SAETraining
+from maialens.sae.products import DenseReLU
 from maialens.sae.sparse_steps import SparseJumpReLU, SparseReLU, SparseTopK
 from maialens.sae.transcoders import IN_TRAINING
 
 
-class StandardSAE(SparseReLU, sae_lens.StandardTrainingSAE): ...
+class StandardSAE(SparseReLU, DenseReLU, sae_lens.StandardTrainingSAE): ...
 
 
 class TopKSAE(SparseTopK, sae_lens.TopKTrainingSAE): ...

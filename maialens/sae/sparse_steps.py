@@ -20,6 +20,8 @@ from sae_lens.saes.jumprelu_sae import JumpReLU, Step
 from sae_lens.saes.sae import TrainStepInput, TrainStepOutput
 from torch import Tensor
 
+from maialens.hooks import kernels
+
 MOST_ENTRIES = {2**21: 0.1, 2**18: 0.03}
 """From so many weights in the encoder up: the share of all pairs beyond which dense products are
 faster."""
@@ -90,18 +92,16 @@ class _SparseStep:
         shift = self.process_sae_in(torch.zeros_like(x[0]))
 
         @torch.no_grad()
-        def encoded(samples: Tensor) -> tuple[Dense, Entries]:
-            before = ((samples + shift) @ self.W_enc).add_(self.b_enc)
-            return before, self.entries(before, step_input)
-
         def is_sparse(share: float) -> bool:
-            before, entries = encoded(x[:_N_TO_ESTIMATE])
-            return len(entries.rows) <= share * before.numel()
+            before = torch.addmm(self.b_enc, x[:_N_TO_ESTIMATE] + shift, self.W_enc)
+            return len(self.entries(before, step_input).rows) <= share * before.numel()
 
         shares = [share for size, share in MOST_ENTRIES.items() if self.W_enc.numel() >= size]
         if not (x.is_cpu and shares and is_sparse(max(shares))):
             return super().training_forward_pass(step_input)  # type: ignore[misc]
-        known, at = encoded(x)
+        with torch.no_grad():
+            known = kernels.linear(x + shift, self.W_enc.T, self.b_enc)
+            at = self.entries(known, step_input)
         sources = at._replace(rows=at.rows % len(x))
         before = _Encoded.apply(self.W_enc, self.b_enc, shift, x, known, sources)
         values = self.activated(before, at, len(x))

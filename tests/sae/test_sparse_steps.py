@@ -8,7 +8,7 @@ from maialens import SAETraining, train_sae
 from maialens.hooks import kernels
 from maialens.sae import sparse_steps
 from maialens.sae.architectures import untrained_sae
-from maialens.sae.products import FastProducts
+from maialens.sae.products import DenseReLU, FastProducts
 from tests.helpers import close
 from tests.sae.test_training import planted
 
@@ -39,15 +39,18 @@ def test_the_loss_and_gradients_are_sae_lenss(architecture, d_out, skip, n_dead,
         done = sae.training_forward_pass(given)
         return done, torch.autograd.grad(done.loss, list(sae.parameters()))
 
-    plain, expected = step()
+    with monkeypatch.context() as patched:
+        patched.delattr(DenseReLU, "training_forward_pass")
+        plain, expected = step()
+    dense = step()
     always_sparse(monkeypatch)
-    sparse, found = step()
-    assert (plain.feature_acts.is_sparse, sparse.feature_acts.is_sparse) == (False, True)
-    assert torch.equal(sparse.feature_acts.to_dense().bool(), plain.feature_acts.bool())
-    close(sparse.loss, plain.loss)
-    for ours, theirs in zip(found, expected, strict=True):
-        assert theirs.any()
-        close(ours, theirs)
+    for is_sparse, (done, found) in enumerate([dense, step()]):
+        assert done.feature_acts.is_sparse == is_sparse
+        assert torch.equal(done.feature_acts.to_dense().bool(), plain.feature_acts.bool())
+        close(done.loss, plain.loss)
+        for ours, theirs in zip(found, expected, strict=True):
+            assert theirs.any()
+            close(ours, theirs)
 
 
 @pytest.mark.parametrize("architecture", ["paper", "gated", "batchtopk", "jumprelu"])
@@ -60,8 +63,10 @@ def test_fast_products_give_sae_lenss_loss_and_gradients(architecture, monkeypat
         loss = sae.training_forward_pass(given).loss
         return loss, *torch.autograd.grad(loss, list(sae.parameters()), materialize_grads=True)
 
-    expected, calls, linear = step(), [], kernels.linear
-    monkeypatch.setattr(kernels, "linear", lambda *args: calls.append(args) or linear(*args))
+    monkeypatch.delattr(DenseReLU, "training_forward_pass")
+    expected, calls, linear = step(), [], kernels._onednn
+    monkeypatch.setattr(kernels, "_CPU", "AVX512")
+    monkeypatch.setattr(kernels, "_onednn", lambda *args: calls.append(args) or linear(*args))
     with FastProducts():
         found = step()
     assert len(calls) >= 5
