@@ -30,7 +30,7 @@ from maialens.hooks.point import Point
 from maialens.hooks.reading import Reading
 from maialens.hooks.runs import Runs, by_chunk
 from maialens.hooks.torch_settings import with_gradients
-from maialens.measure.metrics import Metric, for_rows
+from maialens.measure.metrics import Metric, call_for, for_rows
 from maialens.plumbing.memory import require_memory
 from maialens.plumbing.progress import progress_bar
 
@@ -73,7 +73,7 @@ class Search:
         points: Sequence[Point],
         index: Mapping[str, Index],
     ) -> None:
-        self._call = metric.prepared(call)
+        self._call = call_for(metric, call)
         self._pair, self._metric = pair, metric
         stages: dict[Point, int] = {}
 

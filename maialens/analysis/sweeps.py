@@ -23,7 +23,15 @@ from maialens.hooks.edits import Each, Edit, Edits, as_list
 from maialens.hooks.indexing import names_of, reaches
 from maialens.hooks.model import HookedModel
 from maialens.hooks.runs import Runs, by_chunk
-from maialens.measure.metrics import Metric, MetricLike, Score, as_metric, for_rows, scored_by
+from maialens.measure.metrics import (
+    Metric,
+    MetricLike,
+    Score,
+    as_metric,
+    call_for,
+    for_rows,
+    scored_by,
+)
 from maialens.measure.recording import recorded
 from maialens.measure.result import Axes, Result
 from maialens.plumbing.cluster import Cluster
@@ -167,8 +175,7 @@ def score_chunks(
 
         return work(runs, replace(own, bind=bind)) | scored
 
-    call = metric.prepared(call)
-    return by_chunk(call, batch, on_chunk, whole=metric.narrow is None)
+    return by_chunk(call_for(metric, call), batch, on_chunk, whole=metric.narrow is None)
 
 
 def score_cells(runs: Runs, cells: Iterable[Edits], n_cells: int, score: Score) -> Scores:

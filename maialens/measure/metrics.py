@@ -85,10 +85,6 @@ class Metric:
         """Score an output that is its own reference."""
         return self.bind(output)(output)
 
-    def prepared(self, call: Call) -> Call:
-        """The call with which an analysis makes the runs that this metric scores."""
-        return self.prepare(call) if self.prepare else replace(call, policy_only=self.policy_only)
-
 
 MetricLike = Metric | Callable[[Any], ArrayLike] | None
 """A metric, a function from an output to a number for each position, or `None` for the default."""
@@ -356,6 +352,11 @@ def as_metric(metric: MetricLike) -> Metric:
     if metric in (move_prob, log_odds, logit_diff, best_move_rate, kl, value):
         raise TypeError(f"Call the metric to make it: metric={metric.__name__}().")
     return replace(per_position(metric), narrow=None)
+
+
+def call_for(metric: Metric, call: Call) -> Call:
+    """The call with which an analysis makes the runs that a metric scores."""
+    return metric.prepare(call) if metric.prepare else replace(call, policy_only=metric.policy_only)
 
 
 def for_rows(metric: Metric, rows: slice, n_rows: int) -> Metric:

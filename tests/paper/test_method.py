@@ -44,6 +44,17 @@ def test_no_game_or_board_is_both_chosen_on_and_reported(study):
         assert not set(held_out.game) & {*training.game, *for_strength.positions.game}
 
 
+def test_kept_positions_are_those_of_the_files(tmp_path, monkeypatch):
+    sources = Sources([], None, {})
+    settings = replace(TOY, max_positions=40_000)
+    wanted = {n: Positions.concat([*sources.stream(n)]).digest for n in (7, 20_000, 40_000)}
+    for most_kept in (20_000, 10**6):
+        monkeypatch.setattr("maialens.reports.chess_study.samples._MOST_KEPT", most_kept)
+        samples = Samples(sources, settings)
+        for n in (7, 10**9, 20_000, 10**9):
+            assert Positions.concat([*samples.stream(n)]).digest == wanted[min(n, 40_000)]
+
+
 def test_training_positions_are_balanced_and_from_every_file(tmp_path):
     for month, elos in enumerate(([1050] * 9 + [1550], [2100])):
         games = (
@@ -105,7 +116,7 @@ def test_positions_that_an_engine_cannot_decide_are_counted(mini, study, monkeyp
     assert left_out["too few engine lines to show a mistake"] >= 1
 
     monkeypatch.setattr(study.sources, "evaluate", lambda asked, later: [None] * len(asked))
-    monkeypatch.setattr(study.samples, "stream", lambda: iter([positions]))
+    monkeypatch.setattr(study.samples, "read", lambda: iter([positions]))
     search = Search(mini, study.samples, tmp_path / "search.json", Filters())
     assert (len(search.cases()), search.left_out["no evaluation"]) == (0, 3)
 
