@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Literal, Self, get_args
 
 import torch
-from jaxtyping import Bool, Float, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 from torch import Tensor
 
 from maialens.hooks.axes import Axis
@@ -110,7 +110,7 @@ class Reading:
         real board, and with a given number in the place of padding."""
         values = values.reshape(len(batch), self.n_places(batch), -1)
         if self.squares:
-            values = values.take_along_dim(batch.square_order.to(values.device)[..., None], 1)
+            values = _in_order(values, batch.square_order, dim=1)
         if not batch.is_padded:
             return values
         return values.where(self.present(batch)[..., None].to(values.device), padding)
@@ -134,6 +134,12 @@ class Reading:
         for dim, axis in enumerate(self.point.axes.values(), start=1):
             tensor = tensor.flatten(dim, dim + len(axis.parts) - 1) if axis.parts else tensor
             if axis.squares and order is not None:
-                shape = [-1] + [axis.size if i == dim else 1 for i in range(1, tensor.ndim)]
-                tensor = tensor.take_along_dim(order.to(tensor.device).view(shape), dim)
+                tensor = _in_order(tensor, order, dim)
         return tensor
+
+
+def _in_order(tensor: Tensor, order: Int[Tensor, "batch square"], dim: int) -> Tensor:
+    """Each row's squares in its own order. `take_along_dim` is several times slower."""
+    shape = [-1] + [order.shape[1] if i == dim else 1 for i in range(1, tensor.ndim)]
+    tensor, index = torch.broadcast_tensors(tensor, order.to(tensor.device).view(shape))
+    return tensor.gather(dim, index)

@@ -126,8 +126,7 @@ def log_odds(moves: MoveSets = None) -> Metric:
 
     def score(output: Output, chosen: Tensor) -> Tensor:
         others, logits = output.legal & ~chosen, output.policy_logits.float()
-        # Not minus infinity: with no other move, that would make the gradients NaN.
-        ours, theirs = (logits.where(moves, -1e30).logsumexp(-1) for moves in (chosen, others))
+        ours, theirs = (_log_sum_exp(logits, moves) for moves in (chosen, others))
         return (ours - theirs).where(others.any(-1), torch.nan)
 
     return _of_moves("log-odds", score, moves)
@@ -440,6 +439,16 @@ def _of_moves(
         return _of_moves(name, score, *map(part, given), limits=limits)
 
     return Metric(name, bind, given, narrow=narrow, limits=limits, policy_only=True)
+
+
+def _log_sum_exp(
+    logits: Float[Tensor, "*batch move"], among: Bool[Tensor, "*batch move"]
+) -> Float[Tensor, "*batch"]:
+    """`logsumexp` over some moves. torch's own is five times slower, since most terms underflow."""
+    # Not minus infinity: with no move at all, that would make the gradients NaN.
+    logits = logits.where(among, -1e30)
+    top = logits.detach().amax(-1)
+    return (logits - top[..., None]).clamp(min=-80).exp().sum(-1).log() + top
 
 
 def _sliceable(moves: Any) -> MoveSets:

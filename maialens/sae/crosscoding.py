@@ -28,6 +28,7 @@ from maialens.plumbing.files import PathLike, format_stamp
 from maialens.plumbing.progress import progress_bar
 from maialens.sae.activations import Activations, Site, side_by_side
 from maialens.sae.config import SAETraining
+from maialens.sae.products import FastProducts
 from maialens.sae.sparsity import set_l0
 from maialens.sae.training import Device, train_sae
 
@@ -119,11 +120,11 @@ class _OwnEncoder:
 
     def loss(self, batch: Vectors, shared: Features, is_active: Tensor) -> Float[Tensor, ""]:
         own = batch[:, self.columns]
-        before = torch.addmm(self.bias, (own - self.mean) @ self.whitening, self.weight)
+        before = (own - self.mean) @ self.whitening @ self.weight + self.bias
         features = before.relu()
         # A feature that should be active has a gradient even while it is not, so none can die.
         of_features = (before.where(is_active, features) - shared).square().sum()
-        of_vectors = (torch.addmm(self.b_dec, features, self.W_dec) - own).square().sum()
+        of_vectors = (features @ self.W_dec + self.b_dec - own).square().sum()
         return _WEIGHT_OF_FEATURES * of_features + of_vectors / self.share_of_width
 
     def exported(self, spread: float, metadata: dict[str, Any]) -> SAE:
@@ -163,7 +164,8 @@ def _fit(
     optimizer, n_steps = torch.optim.Adam(groups), -(-cfg.steps // _JOINT_STEPS_FOR_EACH_OWN)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: min(1, 2 - 2 * n / n_steps))
     batches = together.batches(cfg.batch_size, cfg.seed + 1, joint.device)
-    with progress_bar("Fitting each network's encoder", n_steps, "step", show=progress) as bar:
+    title = "Fitting each network's encoder"
+    with progress_bar(title, n_steps, "step", show=progress) as bar, FastProducts():
         for batch in islice(batches, n_steps):
             shared = joint_features(joint, batch)
             is_active = shared > 0

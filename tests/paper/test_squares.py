@@ -92,6 +92,8 @@ def test_level_runs_are_a_sweep_whatever_is_kept(maia3, cases, monkeypatch, n_by
         assert found.axes == expected.axes
         close(found.values, expected.values, 1e-3)
         close(found.baseline().values, expected.baseline().values, 1e-3)
+    with pytest.raises(ValueError, match="resume at"):
+        runs.sweep(lambda level: maialens.edits.zero(("z", 0)), {}, metrics["value"])
 
 
 @pytest.mark.slow
