@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -18,6 +20,17 @@ def test_metrics_are_their_definitions(model, positions):
     assert metrics.best_move_rate(moves)(out).tolist() == [
         a == b for a, b in zip(moves, out.top_move, strict=True)
     ]
+
+
+@pytest.mark.parametrize("scale", [1, 300])
+def test_log_odds_and_its_gradient_hold_however_sure_the_model_is(model, positions, scale):
+    out = model(positions)
+    logits, played = (scale * out.policy_logits).requires_grad_(), out.move_mask(positions.moves)
+    found = metrics.log_odds(positions.moves)(replace(out, policy_logits=logits))
+    others = logits.where(out.legal & ~torch.from_numpy(played), -torch.inf)
+    expected = logits[played] - others.logsumexp(-1)
+    close(found, expected)
+    close(*(torch.autograd.grad(x.sum(), logits)[0] for x in (found, expected)))
 
 
 def test_several_moves_count_together(model, positions):
