@@ -156,9 +156,7 @@ class Crosscoder(Mapping[Key, SAE]):
         recovered = whole[:, None] - squares["error"] / scale
         grid = {"network": list(self)} | axes
         gap = whole[:, None].expand_as(recovered)
-        detected = Result.of(
-            "share recovered", recovered, batches[first], grid, limits=(-np.inf, 1), gap=gap
-        )
+        detected = Result.of("share recovered", recovered, batches[first], grid, gap=gap)
 
         metric = metric or metrics.kl()
         effects = {

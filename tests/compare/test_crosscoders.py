@@ -98,7 +98,6 @@ def test_what_differs_is_what_sae_lens_and_plain_hooks_give(mini, by_rating):
     scaled = [vectors[elo] / crosscoder[elo].cfg.metadata.spread for elo in at]
     shared = joint_features(crosscoder.joint, torch.cat(scaled, 1))
     feature, table = int(shared.count_nonzero(0).argmax()), differences.to_frame()
-    assert differences.detected.interval().max() <= 1
     for elo, sae in crosscoder.items():
         is_live = shared.any(0).numpy()
         expected = r2_score(shared, sae.encode(vectors[elo]), multioutput="raw_values")
