@@ -109,8 +109,9 @@ def winograd(
     """
     to_points, filter_to_points, to_squares = _transforms()
     width = len(weight)
-    filters = _onednn(filter_to_points, weight.permute(2, 3, 0, 1).reshape(9, -1).T)
-    filters = filters.view(36, width, width)
+    filters = _onednn(filter_to_points, weight.permute(2, 3, 1, 0).reshape(9, -1).T)
+    # Inputs come first in memory, which is the layout that oneDNN repacks fastest.
+    filters = filters.view(36, width, width).mT
     squares, out = x.permute(2, 3, 0, 1).flatten(0, 1), x.new_empty(2, 32, len(x), width)
     n_parts = -(-len(x) // _BOARDS_AT_ONCE)
     for part, halves in zip(
