@@ -83,7 +83,7 @@ class HookedMaia(ChessModel[MaiaBatch, MaiaOutput], HookedTransformer):
         self.ln_pooled = LayerNorm(cfg.d_model)
         self.policy_head = Linear(cfg.d_model, N_MOVES)
         self.aux_head = Linear(cfg.d_model, N_AUX)
-        self.value_hidden = nn.Linear(cfg.d_model, cfg.d_value)
+        self.value_hidden = Linear(cfg.d_model, cfg.d_value)
         self.hook_value_hidden = Point(neuron=units(cfg.d_value))
         self.value_head = nn.Linear(cfg.d_value, 1)
         self.setup()

@@ -8,7 +8,7 @@ from sae_lens.saes.sae import SAEMetadata, TrainStepInput
 from torch import Tensor
 
 from maialens.sae.config import SAETraining
-from maialens.sae.products import DenseReLU
+from maialens.sae.dense_steps import DenseReLU
 from maialens.sae.sparse_steps import SparseJumpReLU, SparseReLU, SparseTopK
 from maialens.sae.transcoders import IN_TRAINING
 

@@ -22,6 +22,7 @@ from maialens.hooks.saes import (
 from maialens.hooks.torch_settings import own_settings
 from maialens.hooks.units import Source, Units, unit_indices
 from maialens.plumbing.cluster import Cluster
+from maialens.sae.products import FastProducts
 
 
 @torch.no_grad()
@@ -58,7 +59,8 @@ def position_features(
         )
     size = max(1, FEATURES_AT_ONCE // (vectors.shape[1:-1].numel() * sae.cfg.d_sae))
     encoded = (sae.encode(part.to(sae.W_dec)) for part in vectors.split(min(size, 256)))
-    return join(map(_largest, encoded), len(vectors))
+    with FastProducts():
+        return join(map(_largest, encoded), len(vectors))
 
 
 def feature_activations(

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -33,6 +33,7 @@ from maialens.plumbing.folders import job_folder
 from maialens.sae.activations import Activations
 from maialens.sae.architectures import untrained_sae
 from maialens.sae.config import TOPK_FAMILY, SAETraining, canonical
+from maialens.sae.dense_steps import DenseReLU
 from maialens.sae.features import position_features
 from maialens.sae.products import FastProducts
 from maialens.sae.saved import load_sae, save_sae
@@ -144,12 +145,13 @@ class TrainingRun:
         if self._controller:
             (scheduler,) = self._trainer.coefficient_schedulers.values()
             scheduler.current_value = self._controller.penalty
-        with torch.enable_grad(), FastProducts():
+        is_relu = isinstance(self._trainer.sae, DenseReLU)
+        with torch.enable_grad(), nullcontext() if is_relu else FastProducts():
             self._trainer.maybe_reset_sparsity()
             done = self._trainer.step(scaled)
         self._losses.append(done.loss.detach())
         if self._controller:
-            features = done.feature_acts
+            features = done.hidden_pre > 0 if is_relu else done.feature_acts
             n_active = (features.values() if features.is_sparse else features).count_nonzero()
             self._controller.observe(n_active.item() / len(scaled))
         self._trainer.n_training_steps += 1
@@ -171,9 +173,7 @@ class TrainingRun:
             set_l0(exported, self._data.sample, self.cfg.target_l0 or self.cfg.sparsity)
         given, labels = self._data.validation, self._data.labels
         if given and labels is not None:
-            with FastProducts():
-                features = position_features(exported, given.load())
-            check["cc_auc"] = cc_auc(features, labels)
+            check["cc_auc"] = cc_auc(position_features(exported, given.load()), labels)
         elif given:
             check["validation_loss"] = self._loss_on(given, exported)
         self._history.append(check)

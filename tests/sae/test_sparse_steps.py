@@ -8,7 +8,8 @@ from maialens import SAETraining, train_sae
 from maialens.hooks import kernels
 from maialens.sae import sparse_steps
 from maialens.sae.architectures import untrained_sae
-from maialens.sae.products import DenseReLU, FastProducts
+from maialens.sae.dense_steps import DenseReLU
+from maialens.sae.products import FastProducts
 from tests.helpers import close
 from tests.sae.test_training import planted
 
@@ -46,7 +47,8 @@ def test_the_loss_and_gradients_are_sae_lenss(architecture, d_out, skip, n_dead,
     always_sparse(monkeypatch)
     for is_sparse, (done, found) in enumerate([dense, step()]):
         assert done.feature_acts.is_sparse == is_sparse
-        assert torch.equal(done.feature_acts.to_dense().bool(), plain.feature_acts.bool())
+        active, wanted = done.feature_acts.to_dense().bool(), plain.feature_acts.bool()
+        assert torch.equal(active, wanted if len(active) > 1 else wanted.any(0, keepdim=True))
         close(done.loss, plain.loss)
         for ours, theirs in zip(found, expected, strict=True):
             assert theirs.any()

@@ -23,7 +23,7 @@ def run(study: Study) -> Numbers:
     x = study.autoencoders.activations("validation")[hook].load().to(study.model.device)
     labels, scores = ml.label_concepts(study.samples.for_saes["validation"]), []
     for cfg, sae in zip(cfgs, saes, strict=True):
-        features = sae.encode(x)
+        features = ml.position_features(sae, x)
         error = ((sae.decode(features) - x) / sae.cfg.metadata.spread).square().sum(1)
         loss = (error + cfg.alpha * features.sum(1)).mean().item()
         l0 = features.count_nonzero().item() / len(x)
