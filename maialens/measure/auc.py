@@ -25,7 +25,7 @@ from maialens.plumbing.columns import require_row_order
 MIN_EXAMPLES = 10
 """With fewer positives or negatives than this, the best of many features is mostly luck."""
 
-_VALUES_AT_ONCE, _LONG_SERIES = 2**20, 1000
+_VALUES_AT_ONCE = 2**20
 
 
 def has_enough(
@@ -190,32 +190,27 @@ def _contributions(
 
 def centred_ranks(values: Real[np.ndarray, "series row"]) -> Float[np.ndarray, "series row"]:
     """Each value's rank within its series, less the mean rank."""
-    values = np.ascontiguousarray(values)
-    n_rows = values.shape[1]
-    is_sparse = n_rows >= _LONG_SERIES and 2 * np.count_nonzero(values) < values.size
-    if not (is_sparse and values.min() >= 0):
-        return _ranks_by_sorting(values)
-    # An SAE's features are mostly 0. Those share the lowest ranks, so only the others are sorted.
-    ranks = np.empty(values.shape)
-    for own, series in zip(ranks, values, strict=True):
-        (active,) = (series > 0).nonzero()
-        own[:] = -len(active) / 2
-        if len(active):
-            own[active] = _ranks_by_sorting(series[None, active])[0] + (n_rows - len(active)) / 2
-    return ranks
-
-
-def _ranks_by_sorting(values: Real[np.ndarray, "series row"]) -> Float[np.ndarray, "series row"]:
-    order = values.argsort()
-    ordered = np.take_along_axis(values, order, axis=1)
-    starts_tie = np.ones(values.shape, dtype=bool)
-    starts_tie[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    (n_series, n_rows), flat = values.shape, values.ravel()
+    ranks, first_of_series = np.empty(values.shape), n_rows * np.arange(n_series)
+    if 2 * np.count_nonzero(is_active := flat != 0) < flat.size and flat.min() >= 0:
+        # An SAE's features are mostly 0. Those share the lowest ranks, so only the rest are sorted.
+        places = np.flatnonzero(is_active)
+        ends = places.searchsorted(first_of_series + n_rows)
+        n_sorted = np.diff(ends, prepend=0)
+        parts = np.split(flat[places], ends[:-1])
+        within = np.concatenate([part.argsort() for part in parts])
+        places = places[within + (ends - n_sorted).repeat(n_sorted)]
+        ranks[:] = -n_sorted[:, None] / 2
+    else:
+        places = (flat.reshape(values.shape).argsort() + first_of_series[:, None]).ravel()
+        ends = first_of_series + n_rows
+    ordered, series = flat[places], places // max(n_rows, 1)
+    starts_tie = np.ones(len(places), dtype=bool)
+    starts_tie[1:] = (ordered[1:] != ordered[:-1]) | (series[1:] != series[:-1])
     starts = np.flatnonzero(starts_tie)
-    lengths = np.diff(starts, append=values.size)
-    n_rows = values.shape[1]
-    ranks = np.empty(values.shape)
-    shared = starts % n_rows + (lengths - n_rows) / 2
-    np.put_along_axis(ranks, order, shared.repeat(lengths).reshape(values.shape), axis=1)
+    lengths = np.diff(starts, append=len(places))
+    # A tie's mean rank is counted down from the top of its series.
+    ranks.ravel()[places] = (starts - ends[series[starts]] + (lengths + n_rows) / 2).repeat(lengths)
     return ranks
 
 
