@@ -9,11 +9,11 @@ from torch import Tensor
 
 from maialens.sae.config import SAETraining
 from maialens.sae.dense_steps import DenseReLU
-from maialens.sae.sparse_steps import SparseJumpReLU, SparseReLU, SparseTopK
+from maialens.sae.sparse_steps import SparseJumpReLU, SparseTopK
 from maialens.sae.transcoders import IN_TRAINING
 
 
-class StandardSAE(SparseReLU, DenseReLU, sae_lens.StandardTrainingSAE): ...
+class StandardSAE(DenseReLU, sae_lens.StandardTrainingSAE): ...
 
 
 class TopKSAE(SparseTopK, sae_lens.TopKTrainingSAE): ...

@@ -11,17 +11,20 @@ from sae_lens.saes.sae import TrainStepInput, TrainStepOutput
 from torch import Tensor
 
 from maialens.hooks import kernels
+from maialens.sae.sparse_steps import SparseReLU
 
 
-class DenseReLU:
+class DenseReLU(SparseReLU):
     """Goes before SAE-Lens's ReLU SAE. Its step on a CPU has the same loss and gradients, with half
     as many passes over the features."""
 
     def training_forward_pass(self: Any, step_input: TrainStepInput) -> TrainStepOutput:
         if not (x := step_input.sae_in).is_cpu:
-            return super().training_forward_pass(step_input)  # type: ignore[misc]
+            return super().training_forward_pass(step_input)
+        if self.is_sparse((known := self.encoded(x)).__getitem__, step_input):
+            return self.sparse_step(known, step_input)
         weights = self.W_enc, self.b_enc, self.W_dec, self.b_dec
-        out, totals, features = _Reconstruction.apply(self.process_sae_in(x), *weights)
+        out, totals, features = _Reconstruction.apply(self.process_sae_in(x), *weights, known)
         penalised = totals * self.W_dec.norm(dim=1) if self.penalises_decoder_norm else totals
         penalty = step_input.coefficients["l1"] * penalised.sum()
         loss = (F.mse_loss(out, x, reduction="sum") + penalty) / len(x)
@@ -30,13 +33,22 @@ class DenseReLU:
 
 
 class _Reconstruction(torch.autograd.Function):
-    """Gives the reconstruction, each feature's sum over the batch, and the features themselves."""
+    """Gives the reconstruction, each feature's sum over the batch, and the features themselves.
+
+    `known` is `x @ W_enc + b_enc`, and is overwritten.
+    """
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, W_enc: Tensor, b_enc: Tensor, W_dec: Tensor, b_dec: Tensor
+        ctx: Any,
+        x: Tensor,
+        W_enc: Tensor,
+        b_enc: Tensor,
+        W_dec: Tensor,
+        b_dec: Tensor,
+        known: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        features = kernels.linear(x, W_enc.T, b_enc).relu_()
+        features = known.detach().relu_()
         ctx.save_for_backward(x, W_enc, W_dec, features)
         ctx.mark_non_differentiable(features)
         ctx.set_materialize_grads(False)
@@ -53,4 +65,5 @@ class _Reconstruction(torch.autograd.Function):
             before.sum(0),
             kernels.linear(features.T, of_out.T),
             of_out.sum(0),
+            None,
         )

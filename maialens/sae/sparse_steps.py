@@ -10,6 +10,7 @@ Each class goes before one of SAE-Lens's, and has the same loss and gradients. T
 is taken for a narrow SAE, on a GPU, and while there are too many entries to gain anything.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,19 +89,29 @@ class _SparseStep:
         raise NotImplementedError
 
     def training_forward_pass(self: Any, step_input: TrainStepInput) -> TrainStepOutput:
+        x = step_input.sae_in[:, : self.cfg.d_in]
+        if x.is_cpu and self.is_sparse(lambda some: self.encoded(x[some]), step_input):
+            return self.sparse_step(self.encoded(x), step_input)
+        return super().training_forward_pass(step_input)  # type: ignore[misc]
+
+    @torch.no_grad()
+    def encoded(self: Any, x: Float[Tensor, "batch d_in"]) -> Dense:
+        """The features before their activation function."""
+        return kernels.linear(self.process_sae_in(x), self.W_enc.T, self.b_enc)
+
+    @torch.no_grad()
+    def is_sparse(self: Any, encoded: Callable[[slice], Dense], step_input: TrainStepInput) -> bool:
+        """Whether a sparse step would be the faster, to judge by the batch's first rows."""
+        shares = [share for size, share in MOST_ENTRIES.items() if self.W_enc.numel() >= size]
+        if not shares:
+            return False
+        before = encoded(slice(_N_TO_ESTIMATE))
+        return len(self.entries(before, step_input).rows) <= max(shares) * before.numel()
+
+    def sparse_step(self: Any, known: Dense, step_input: TrainStepInput) -> TrainStepOutput:
         x, target = step_input.sae_in[:, : self.cfg.d_in], step_input.sae_in[:, -len(self.b_dec) :]
         shift = self.process_sae_in(torch.zeros_like(x[0]))
-
-        @torch.no_grad()
-        def is_sparse(share: float) -> bool:
-            before = torch.addmm(self.b_enc, x[:_N_TO_ESTIMATE] + shift, self.W_enc)
-            return len(self.entries(before, step_input).rows) <= share * before.numel()
-
-        shares = [share for size, share in MOST_ENTRIES.items() if self.W_enc.numel() >= size]
-        if not (x.is_cpu and shares and is_sparse(max(shares))):
-            return super().training_forward_pass(step_input)  # type: ignore[misc]
         with torch.no_grad():
-            known = kernels.linear(x + shift, self.W_enc.T, self.b_enc)
             at = self.entries(known, step_input)
         sources = at._replace(rows=at.rows % len(x))
         before = _Encoded.apply(self.W_enc, self.b_enc, shift, x, known, sources)
