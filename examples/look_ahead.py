@@ -29,7 +29,9 @@ puzzles = puzzles[model(third := puzzles.push().push()).prob(third.moves) > 0.5]
 if weak:
     is_forced = weak(reply := puzzles.push()).prob(reply.moves) > 0.7
     puzzles = puzzles[is_forced & (weak(puzzles).prob(puzzles.moves) < 0.05)]
-twins = ml.corrupt(model, puzzles[: args.patch], protect="solution", keep_solution=True, judge=weak)
+twins = ml.corrupt(
+    model, puzzles[: args.patch], protect="solution", keep_solution=True, judge=weak, tries=32
+)
 print(f"{len(puzzles):,} puzzles to probe, and {len(twins):,} corrupted ones to patch.")
 
 

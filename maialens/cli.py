@@ -1,6 +1,8 @@
 """The `maialens` command: arguments in, one library call each."""
 
 import argparse
+import atexit
+import gc
 import os
 import shlex
 import sys
@@ -40,6 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run_command(command: Callable[[argparse.Namespace], None], args: argparse.Namespace) -> int:
     """Call `command(args)` for an exit status. An error that the user can mend is one message."""
+    # Or Python would spend over a second on its way out, looking for cycles in torch's modules.
+    atexit.register(gc.freeze)
     try:
         command(args)
     except (ValueError, OSError, MemoryError, DownloadError) as error:

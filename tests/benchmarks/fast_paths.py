@@ -70,6 +70,14 @@ def paths():
             lambda: ml.skill_sweep(model, one),
             patch("maialens.hooks.runs.Runs.copies_per_pass", PropertyMock(return_value=1)),
         ),
+        "sharing the first block's projections, 11 levels of 128 positions": (
+            lambda: ml.skill_sweep(model, many),
+            patch.object(ml.HookedMaia, "unrated_layers", []),
+        ),
+        "running only the policy head, 64 cells of 128 positions": (
+            steering(many, 64),
+            patch("maialens.model.maia.wants_only_the_policy", lambda: False),
+        ),
         "zeroing only active features, 512 features of 16 positions": (
             lambda: ml.ablate(model, few, sae, {"feature": range(512)}, how="zero"),
             patch("maialens.analysis.ablation._is_of_features", lambda _: False),
