@@ -5,7 +5,7 @@ Integrated gradients average that gradient along the way from one activation to 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from maialens.analysis.sweeps import Model, Scores
 from maialens.hooks import edits
 from maialens.hooks.contract import Inputs
 from maialens.hooks.edits import Each
+from maialens.hooks.gradients import slopes_at_output
 from maialens.hooks.point import Point
 from maialens.hooks.runs import PASSES_FOR_GRADIENTS, Runs
 from maialens.hooks.torch_settings import with_gradients
@@ -142,11 +143,7 @@ def check_not_flat(runs: Runs, score: Score) -> None:
     """Refuse a metric whose gradient is only rounding error, as judged on the first chunk."""
     if runs.rows.start:
         return
-    tensors = {k: v for k, v in vars(runs.clean).items() if isinstance(v, Tensor)}
-    leaves = {k: v.detach().requires_grad_() for k, v in tensors.items() if v.is_floating_point()}
-    if not (scores := score(replace(runs.clean, **leaves))).requires_grad:
-        raise ValueError("This metric has no gradient. Use a smooth one, such as log_odds.")
-    slopes = torch.autograd.grad(scores.sum(), list(leaves.values()), materialize_grads=True)
+    scores, slopes = slopes_at_output(score, runs.clean)
     if all((x.abs() < 1e-6).all() for x in (scores, *slopes)):
         raise ValueError(
             "The metric is flat at this run, as KL is at its own reference, so its gradient "

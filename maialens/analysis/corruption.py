@@ -70,7 +70,7 @@ def corrupt(
             after them, and returns a flag for each: `lambda old, new: new.value < old.value - 0.1`.
         tries: The most ways to move a piece, and to add one, that are run in a position. They are
             those that should lower the move most, by the gradient. With `None` all are run, as the
-            removals always are.
+            removals always are, and no gradient is needed, which suits hooks that have none.
 
     Returns:
         The altered positions. Their `original` holds those that they were made from, and their

@@ -12,8 +12,9 @@ from maialens.analysis.grid import Grid, Where
 from maialens.analysis.sweeps import Model, Scores, as_result, score_chunks, tabulate
 from maialens.board.counterfactuals import without_each_piece
 from maialens.hooks.contract import Inputs, Joiner
+from maialens.hooks.gradients import Watcher
 from maialens.hooks.point import Point
-from maialens.hooks.runs import PASSES_FOR_GRADIENTS, Runs, Watcher
+from maialens.hooks.runs import PASSES_FOR_GRADIENTS, Runs
 from maialens.hooks.torch_settings import with_gradients
 from maialens.measure.metrics import Metric, MetricLike, as_metric, moves_needed
 from maialens.measure.recording import recorded
@@ -172,7 +173,7 @@ def _forward_and_backward(
         runs.clean = output.detach()
         score = metric.bind(runs.clean)
         check_not_flat(runs, score)
-        return activations.whole(), watcher.gradients(score(output))
+        return activations.whole(), watcher.gradients(score, output)
 
 
 def _named(result: Result, name: str) -> Result:

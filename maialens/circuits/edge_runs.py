@@ -41,9 +41,10 @@ from maialens.circuits.wiring import (
 from maialens.hooks import edits
 from maialens.hooks.contract import Joiner
 from maialens.hooks.edits import Each, Edit
+from maialens.hooks.gradients import Watcher
 from maialens.hooks.layers import LayerNorm
 from maialens.hooks.point import Point
-from maialens.hooks.runs import Runs, Watcher
+from maialens.hooks.runs import Runs
 from maialens.hooks.torch_settings import with_gradients
 from maialens.measure.metrics import Score
 
@@ -119,7 +120,7 @@ class PairOfRuns:
                 output, run = self._run(
                     inputs[0], None, between[inputs[0]], hooks, streams, readers
                 )
-                found = watcher.gradients(score(output) / len(shares))
+                found = watcher.gradients(lambda out: score(out) / len(shares), output)
             for sublayer in wiring.sublayers:
                 sublayer.add_gradients(total, found, run)
         return total

@@ -21,12 +21,12 @@ from maialens.hooks.cache import Cache, CacheOptions
 from maialens.hooks.call import Call, Hook
 from maialens.hooks.contract import Inputs, Joiner
 from maialens.hooks.forward_pass import Action
+from maialens.hooks.gradients import Watcher
 from maialens.hooks.names import HookName, NamesFilter
 from maialens.hooks.point import Point
 from maialens.hooks.post_norm import as_last_stream
 from maialens.hooks.reading import Reading
 from maialens.hooks.real_board import RealBoardTensor, marked, unmarked
-from maialens.hooks.runs import Watcher
 from maialens.hooks.staged import BatchT, Device, OutputT
 from maialens.hooks.torch_settings import with_gradients
 from maialens.plumbing.memory import require_memory
@@ -182,7 +182,7 @@ class HookedModel(ModelWithAttachments[BatchT, OutputT]):
             output = self._run(call, batch, request, [*hooked, *spelt_out], readers)
             kept = recorded.whole() or _never_reached(wanted)
             if metric is not None:
-                gradients = watcher.gradients(metric(output)).items()
+                gradients = watcher.gradients(metric, output).items()
                 kept |= {f"{point.name}_grad": keeping.copy(x, point) for point, x in gradients}
                 output = output.detach()
         cache = self.cache_type(kept, self, batch)

@@ -25,6 +25,7 @@ from maialens.hooks.call import Call
 from maialens.hooks.contract import Batch, Joinable, Joiner, join
 from maialens.hooks.edits import Edit, Edits, as_list
 from maialens.hooks.forward_pass import CleanProducts
+from maialens.hooks.gradients import Watcher
 from maialens.hooks.point import Point
 from maialens.hooks.saes import SAE
 from maialens.hooks.staged import BatchT
@@ -176,7 +177,7 @@ class Runs(Generic[BatchT]):
         self._arriving_at(cut)
         with with_gradients():
             output = self._resume(call, cut, readers=dict.fromkeys(points, watcher))
-            return watcher.gradients(score(output))
+            return watcher.gradients(score, output)
 
     def start_for(self, points: Sequence[Point]) -> tuple[int, Tensor]:
         """The last stage from which a run reaches some hook points, and what arrives there."""
@@ -310,29 +311,6 @@ def _on_cluster(
         for pieces in cluster.map(task, None, tasks):
             yield from pieces
             bar.update(len(pieces))
-
-
-class Watcher:
-    """A reader that keeps hook points in the graph, to take gradients with respect to them."""
-
-    def __init__(self) -> None:
-        self._watched: dict[Point, list[Tensor]] = defaultdict(list)
-
-    def __call__(self, activation: Tensor, point: Point) -> Tensor:
-        # A copy, so that paths which go around this point are not counted.
-        self._watched[point].append(activation.clone().requires_grad_())
-        return self._watched[point][-1]
-
-    def gradients(self, scores: Tensor) -> dict[Point, Tensor]:
-        """The gradients of the scores' sum, which leave no `.grad` on anything."""
-        if not scores.requires_grad:
-            raise ValueError("This metric has no gradient. Use a smooth one, such as log_odds.")
-        tensors = [tensor for chunks in self._watched.values() for tensor in chunks]
-        found = iter(torch.autograd.grad(scores.sum(), tensors, materialize_grads=True))
-        return {
-            point: join(islice(found, len(chunks)), sum(map(len, chunks)))
-            for point, chunks in self._watched.items()
-        }
 
 
 def _where(changed: Tensor, output: Any, clean: Any) -> Any:

@@ -9,6 +9,7 @@ for all positions at once. For very many positions, `per_position` makes one tha
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence, Sized
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any, Protocol, cast, runtime_checkable
@@ -49,6 +50,9 @@ Score = Callable[[Any], Tensor]
 MoveSets = Moves | Iterable[Collection[MoveLike]] | Tensor | None
 """Also an array or tensor: of policy indices [position], or a mask [position, move]."""
 
+_given_to_function: ContextVar[Output | None] = ContextVar("given_to_function", default=None)
+"""The output that a user's function is scoring. It is one run of many, and not their reference."""
+
 
 @runtime_checkable
 class Reader(Protocol):
@@ -78,11 +82,19 @@ class Metric:
     """For a metric inside the network, makes an analysis's runs keep what it reads there."""
     policy_only: bool = field(default=False, kw_only=True)
     """Whether it reads nothing of an output but the policy, so that other heads need not run."""
+    needs_reference: bool = field(default=False, kw_only=True)
+    """Whether it takes its moves, or the policy that it compares with, from the reference run."""
     subject: str = field(default="", kw_only=True)
     """What is measured, where the name and the moves do not say it all, as for a feature."""
 
     def __call__(self, output: Output) -> Float[Tensor, " batch"]:
         """Score an output that is its own reference."""
+        if self.needs_reference and output is _given_to_function.get():
+            raise ValueError(
+                f"Inside a function of your own, the {self.name} cannot see the reference run. "
+                "Name its moves or its reference, as in log_odds(clean.top_index) or kl(clean). "
+                "For the top move of each run itself, write log_odds(output.top_index)."
+            )
         return self.bind(output)(output)
 
 
@@ -203,6 +215,7 @@ def kl(reference: Output | None = None) -> Metric:
         narrow=lambda part: kl(part(reference)),
         limits=(0, np.inf),
         policy_only=True,
+        needs_reference=reference is None,
     )
 
 
@@ -273,7 +286,8 @@ def activation(
         if output.watched is None:
             raise ValueError(
                 "This metric reads inside the network, and this output holds nothing from there. "
-                "Use it in sweep, patch or ablate, or call feature_activations."
+                "Make it the whole metric of sweep, patch or ablate, not a part of a function of "
+                "your own, or call feature_activations."
             )
         values = output.watched
         if place is None:
@@ -327,7 +341,7 @@ def per_position(
         require_row_order(argument, "a metric's argument")
 
     def score(output: Output) -> Tensor:
-        found = function(output, *arguments)
+        found = copy_context().run(_called, function, output, *arguments)
         scores = found if isinstance(found, Tensor) else torch.tensor(as_floats(found))
         if scores.shape != (len(output),):
             raise ValueError(
@@ -342,6 +356,12 @@ def per_position(
         lambda _: score,
         narrow=lambda part: per_position(function, *map(part, arguments), name=name),
     )
+
+
+def _called(function: Callable[..., ArrayLike], output: Output, *arguments: ArrayLike) -> ArrayLike:
+    # At the module's top level, since a closure over a context variable cannot go to a cluster.
+    _given_to_function.set(output)
+    return function(output, *arguments)
 
 
 def as_metric(metric: MetricLike) -> Metric:
@@ -438,7 +458,15 @@ def _of_moves(
     def narrow(part: Callable[[Any], Any]) -> Metric:
         return _of_moves(name, score, *map(part, given), limits=limits)
 
-    return Metric(name, bind, given, narrow=narrow, limits=limits, policy_only=True)
+    return Metric(
+        name,
+        bind,
+        given,
+        narrow=narrow,
+        limits=limits,
+        policy_only=True,
+        needs_reference=any(some is None for some in given),
+    )
 
 
 def _log_sum_exp(

@@ -45,7 +45,8 @@ def train_sae(
         activations: The training data, from `collect` or `open_store`.
         cfg: The architecture and the training settings. By default, the paper's SAE.
         target: For a transcoder, the activations to predict, such as an MLP's output. They must be
-            from the same `collect` or store. Its `validation` is then a pair of input and target.
+            from the same `collect` or store, and the architecture must be `"topk"` or `"jumprelu"`.
+            Its `validation` is then a pair of input and target.
         validation: Activations of other games at the same hook point. Training then stops early
             once the loss on them no longer falls. Given as a pair with their labels from
             `label_concepts`, it goes by CC-AUC instead: the mean over concepts of the best AUC.

@@ -12,6 +12,7 @@ from maialens import (
     attribution_patch,
     counterfactuals,
     edits,
+    gradient_saliency,
     metrics,
     patch,
     patch_ratings,
@@ -265,3 +266,22 @@ def test_estimates_are_not_verified_against_another_model(model, pair):
         estimate = attribution_patch(model, *pair, metric=value)
     with pytest.raises(ValueError, match="have changed"):
         estimate.verify()
+
+
+@pytest.mark.parametrize("steps", [None, 16])
+def test_attribution_is_zero_where_the_metric_does_not_depend_on_the_hook(model, positions, steps):
+    pair = model, positions.with_elo(2000), positions.with_elo(1000)
+    early = metrics.activation("blocks.0.mlp.hook_pre", 3, token=0)
+    by_layer = attribution_patch(*pair, "z", (), early, steps=steps).change()
+    assert by_layer.sel(layer=0).values.any()
+    assert not by_layer.sel(layer=1).values.any()
+    other_head = attribution_patch(*pair, "hook_value_hidden", (), steps=steps)
+    assert not other_head.change().values.any()
+    assert not gradient_saliency(model, positions, hook="hook_value_hidden").values.any()
+    with pytest.raises(ValueError, match="metric has no gradient"):
+        attribution_patch(*pair, "z", (), metrics.best_move_rate(), steps=steps)
+    with (
+        model.hooks([("hook_pooled", lambda x, hook: x.detach())]),
+        pytest.raises(ValueError, match="detached"),
+    ):
+        attribution_patch(*pair, "z", (), steps=steps)

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from maialens import metrics, sweep
+from maialens import ablate, metrics, sweep
 from tests.helpers import close
 
 
@@ -78,3 +78,20 @@ def test_no_move_and_an_illegal_move_are_never_scored(model, positions, make):
             make(none)(out)
     with pytest.raises(ValueError, match="not legal in position"):
         make().bind(out)(model(positions[::-1]))
+
+
+@pytest.mark.parametrize(
+    "make", [metrics.kl, metrics.log_odds, metrics.move_prob, metrics.best_move_rate]
+)
+@pytest.mark.parametrize("wrap", [lambda function: function, metrics.per_position])
+def test_a_metric_inside_a_function_never_takes_an_edited_run_for_its_reference(
+    model, positions, make, wrap
+):
+    def ablated(metric):
+        return ablate(model, positions, "z", metric=metric, how="zero").values
+
+    with pytest.raises(ValueError, match="cannot see the reference run"):
+        ablated(wrap(lambda out: make()(out)))
+    clean = model(positions)
+    named = make(clean if make is metrics.kl else clean.top_index)
+    close(ablated(wrap(lambda out: named(out) + 0 * make()(clean))), ablated(make()))

@@ -25,7 +25,7 @@ def run(study: Study) -> Numbers:
     for cfg, sae in zip(cfgs, saes, strict=True):
         features = ml.position_features(sae, x)
         error = ((sae.decode(features) - x) / sae.cfg.metadata.spread).square().sum(1)
-        loss = (error + cfg.alpha * features.sum(1)).mean().item()
+        loss = (error + cfg.sparsity * features.sum(1)).mean().item()
         l0 = features.count_nonzero().item() / len(x)
         scores.append((loss, ml.cc_auc(features, labels), l0))
     loss, cc_auc, l0 = np.reshape(np.transpose(scores), (3, len(widths), -1))
