@@ -70,8 +70,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", metavar="DIR", help="default: runs/reproduce, or runs/ and the study's name")
     add("--model", help="a Maia-2 or Maia-3: a name, a file or a folder; default: mini")
     add("--maia1", metavar="DIR", help="the nine Maia-1 files; the study maia1 can download them")
-    add("--evals", metavar="FILE", help="best moves in Lichess's format; else Stockfish is asked")
-    add("--depth", type=int, default=8, help="Stockfish's depth; default: %(default)s")
+    about = "best moves in Lichess's format; the bundled games come with theirs"
+    add("--evals", metavar="FILE", help=about)
+    about = "of Stockfish, which is asked for --games without --evals; default: %(default)s"
+    add("--depth", type=int, default=8, help=about)
     add("--seed", type=int, default=0, help="for the split, the SAEs and the random features")
     add("--full", action="store_true", help="the paper's sizes and Maia-2's filter; needs --games")
     names = "; ".join(f"for {study}: {' '.join(own)}" for study, own in EXPERIMENT_NAMES.items())

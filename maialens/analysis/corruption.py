@@ -221,7 +221,11 @@ def _slopes(
         return slopes[of_pieces].view(len(batch), -1, 12, 64).sum(1).float()
 
     call = model.new_call().holding(PASSES_FOR_GRADIENTS)
-    return by_chunk(call, model.to_tokens(positions), work).cpu().numpy()
+    try:
+        return by_chunk(call, model.to_tokens(positions), work).cpu().numpy()
+    except (ValueError, RuntimeError) as error:
+        error.add_note("With tries=None, corrupt runs every change and needs no gradient.")
+        raise
 
 
 def _in_groups(by_position: Iterable[_Candidates]) -> Iterator[_Candidates]:

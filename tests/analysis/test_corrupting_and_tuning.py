@@ -181,3 +181,14 @@ def test_a_row_that_accept_refused_says_so(mini, positions):
     refused = ml.corrupt(mini, some, accept=lambda _, new: new.value > 2, **options).skipped
     assert len(free)
     assert {row: why for row, why in refused.items() if "accept=" not in why} == free.skipped
+
+
+@pytest.mark.parametrize("cut", [torch.Tensor.detach, lambda x: torch.from_numpy(x.numpy())])
+def test_under_a_hook_without_gradients_corrupt_names_a_cure_that_works(mini, positions, cut):
+    some = positions[:2]
+    options = {"moves": mini(some).top_move, "kinds": ["add"], "tries": None}
+    expected = ml.corrupt(mini, some, **options).fens
+    with mini.hooks([(("resid_post", 0), lambda x, hook: cut(x))]):
+        with pytest.raises((ValueError, RuntimeError), match="tries=None"):
+            ml.corrupt(mini, some, **options | {"tries": 12})
+        assert ml.corrupt(mini, some, **options).fens == expected != []

@@ -16,6 +16,7 @@ import maialens as ml
 from maialens.hooks import kernels
 from maialens.plumbing.text_files import read_lines
 from tests.benchmarks.calls import every_call, every_command
+from tests.benchmarks.corruptions import corrupting
 from tests.benchmarks.explorer import repainting
 from tests.benchmarks.jobs import Jobs
 from tests.benchmarks.maia1_jobs import MAIA1
@@ -123,7 +124,7 @@ def main():
     parser.add_argument(
         "jobs",
         nargs="*",
-        default=[*TARGETS, "limit", "passes", "explorer", "calls", "commands"],
+        default=[*TARGETS, "limit", "passes", "explorer", "calls", "corrupt", "commands"],
         help=", ".join(TARGETS),
     )
     parser.add_argument("--only", nargs="+", help="the rows of `calls` to run")
@@ -148,6 +149,8 @@ def main():
         elif name == "calls":
             for row in every_call(jobs, args.only):
                 print(row, flush=True)
+        elif name == "corrupt":
+            print(*corrupting(args.device), sep="\n")
         elif name == "commands":
             print(*every_command(), sep="\n")
         elif name == "explorer":
