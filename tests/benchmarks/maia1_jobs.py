@@ -98,6 +98,8 @@ class Maia1Jobs:
         places = torch.empty(1858, dtype=torch.long, device=self.device)
         places[policy._dense_places()] = torch.tensor(encoding.POLICY_PLACES, device=self.device)
         network.register_forward_hook(lambda _, __, out: (out[0][:, places], out[1]))
+        # With tensordict 0.17, lczerolens asks the network itself for its device.
+        network.device = model.device
         wrapped = LczeroModel.from_model(network, out_keys=["policy", "wdl"])
         evaluator = LczeroEvaluator(wrapped, input_format=InputFormat.NO_HISTORY_REPEATED)
 
