@@ -97,8 +97,10 @@ def measure(name, n_positions, shape):
         inputs = large_inputs(shape, n_positions, name in ("explain, features", "trace"))
     else:
         positions = ml.Positions.from_file(
-            ml.bundled_games(), max_positions=n_positions, progress=False
+            ml.bundled_games(), max_positions=2 * n_positions, progress=False
         )
+        # An explanation compares a move with the others, so it refuses a forced one.
+        positions = positions[positions.legal_mask().sum(1) > 1][:n_positions]
         model, sae = ml.HookedMaia.from_pretrained("mini", "cpu"), ml.load_sae("mini", "cpu")
         call, inputs = CALLS[name], (model, positions, sae)
     # Memory that the set-up freed would otherwise be used again without raising the peak.
