@@ -16,7 +16,9 @@ def corrupting(device):
         return
     samples = {
         "games": ml.Positions.from_file(GAMES, max_positions=7 * N_POSITIONS, progress=False)[::7],
-        "puzzles": ml.Positions.from_file(PUZZLES, max_positions=N_POSITIONS, progress=False),
+        "puzzles": ml.Positions.from_file(
+            PUZZLES, elo=1500, max_positions=N_POSITIONS, progress=False
+        ),
     }
     yield "| model | positions | found | passes | found with tries=None | passes |"
     for name, source in {"mini": "mini", "maia3-mini": "maia3-mini", "Maia-1": MAIA1}.items():
